@@ -1,0 +1,41 @@
+"""Running a model over a labelled data set."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from neurodet.data.dataset import Dataset, Sample
+from neurodet.detection.decode import Boxes, Selection
+from neurodet.detection.metrics import Scores, score
+from neurodet.detection.model import Model
+from neurodet.errors import NeurodetError
+from neurodet.progress import track
+
+SCORED = Selection(confidence=0.001, most=100, every_class=True)
+
+Outcome = tuple[Sample, Boxes] | str
+"""A sample with its boxes, or why it could not be read."""
+
+
+def outcomes(model: Model, samples: tuple[Sample, ...], **how: Any) -> list[Outcome]:
+    results = model.find((sample.image for sample in samples), SCORED, **how)
+    return [
+        str(found)
+        if isinstance(found, NeurodetError)
+        else (sample, replace(found.boxes, corners=found.boxes.corners / (found.size * 2)))
+        for found, sample in zip(track(results, "Evaluating", len(samples)), samples, strict=True)
+    ]
+
+
+def evaluate(
+    model: Model, dataset: Dataset, collect: Callable[..., list[Outcome]] = outcomes, **how: Any
+) -> Scores:
+    """Score a model. `collect` may spread the images over several processes."""
+    dataset = dataset.renumbered(model.classes)
+    results = collect(model, dataset.samples, **how)
+    unreadable = tuple(result for result in results if isinstance(result, str))
+    pairs = [result for result in results if not isinstance(result, str)]
+    if not any(not label.ignored for sample, _ in pairs for label in sample.labels):
+        raise NeurodetError(unreadable[0] if unreadable else "the data has no objects to score")
+    samples, boxes = zip(*pairs, strict=True)
+    return replace(score(Dataset(dataset.classes, samples), boxes), unreadable=unreadable)

@@ -1,0 +1,166 @@
+"""What `neurodet.load` returns: a network with the steps from images to detections around it."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from neurodet import limits
+from neurodet.data.images import expand, read_image
+from neurodet.detection.decode import Boxes, Selection, select
+from neurodet.detection.resize import Placement, fit
+from neurodet.errors import NeurodetError
+from neurodet.graph.blueprint import Blueprint
+from neurodet.threads import parallel_map, thread_count
+
+Source = str | Path | np.ndarray | Image.Image
+"""An image file, a uint8 RGB array [height, width, 3], or a Pillow image."""
+
+Heads = list[np.ndarray]
+"""One frame's heads, each float32 [channels, height, width]."""
+
+
+@dataclass(frozen=True)
+class Detection:
+    name: str
+    score: float
+    box: tuple[float, float, float, float]
+    """x1, y1, x2, y2 in the upright image's own pixels."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"class": self.name, "score": self.score, "box": list(self.box)}
+
+
+@dataclass(frozen=True)
+class Found:
+    """The boxes in one image, with the image's (width, height)."""
+
+    boxes: Boxes
+    size: tuple[int, int]
+
+
+class Model(ABC):
+    """A detector that is ready to run. `how` stands for `backend`, `schedule` and `steps`."""
+
+    blueprint: Blueprint
+
+    @abstractmethod
+    def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
+        """The heads for each uint8 [height, width, 3] frame, in order. Frames share one size."""
+
+    def close(self) -> None:  # noqa: B027
+        """Stop any backend that was started. The next call starts it again."""
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.blueprint.classes
+
+    def heads(self, pixels: np.ndarray, **how: Any) -> list[np.ndarray]:
+        """From uint8 RGB [N, 3, H, W] to float32 [N, anchors·(5+classes), h, w], finest first."""
+        pixels = np.asarray(pixels)
+        if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3:
+            raise NeurodetError(
+                f"pixels must be uint8 [N, 3, H, W], not {pixels.dtype} {list(pixels.shape)}"
+            )
+        count, _, height, width = pixels.shape
+        limits.check_side(height)
+        limits.check_side(width)
+        shapes = self.blueprint.graph.shapes(height, width)
+        heads = [np.empty((count, *shapes[h.name]), np.float32) for h in self.blueprint.graph.heads]
+        for i, frame in enumerate(self.stream(pixels.transpose(0, 2, 3, 1), **how)):
+            for head, values in zip(heads, frame, strict=True):
+                head[i] = values
+        return heads
+
+    def detect(
+        self,
+        images: Source | Iterable[Source],
+        confidence: float = Selection.confidence,
+        iou: float = Selection.iou,
+        **how: Any,
+    ) -> list[list[Detection]]:
+        """The detections in each image, best first. A folder stands for its images."""
+        results = []
+        for found in self.find(_each(images), Selection(confidence, iou), **how):
+            if isinstance(found, NeurodetError):
+                raise found
+            results.append(self.named(found.boxes))
+        return results
+
+    def find(
+        self, images: Iterable[Source], selection: Selection, **how: Any
+    ) -> Iterator[Found | NeurodetError]:
+        """Stream results in order. An unreadable image gives its error, and the rest go on."""
+        if not (0 <= selection.confidence <= 1 and 0 <= selection.iou <= 1):
+            raise NeurodetError("confidence and iou must be from 0 to 1")
+        waiting: deque[Placement | NeurodetError] = deque()
+
+        def frames() -> Iterator[np.ndarray]:
+            for fitted in parallel_map(self._fit_or_fail, images, thread_count()):
+                if isinstance(fitted, NeurodetError):
+                    waiting.append(fitted)
+                else:
+                    waiting.append(fitted[1])
+                    yield fitted[0]
+
+        for heads in self.stream(frames(), **how):
+            while isinstance(place := waiting.popleft(), NeurodetError):
+                yield place
+            boxes = select(heads, self.blueprint, selection)
+            yield Found(replace(boxes, corners=place.restore(boxes.corners)), place.original)
+        yield from (error for error in waiting if isinstance(error, NeurodetError))
+
+    def named(self, boxes: Boxes) -> list[Detection]:
+        rows = zip(
+            boxes.categories.tolist(), boxes.scores.tolist(), boxes.corners.tolist(), strict=True
+        )
+        return [Detection(self.classes[i], score, tuple(box)) for i, score, box in rows]
+
+    def _fit_or_fail(self, image: Source) -> tuple[np.ndarray, Placement] | NeurodetError:
+        try:
+            return fit(pixels_of(image), self.blueprint.size, self.blueprint.resize)
+        except NeurodetError as error:
+            return error
+
+
+def frames_of(images: Iterable[Source], blueprint: Blueprint) -> Iterator[np.ndarray]:
+    """Images as the network sees them: uint8 [size, size, 3]."""
+
+    def frame(image: Source) -> np.ndarray:
+        return fit(pixels_of(image), blueprint.size, blueprint.resize)[0]
+
+    return parallel_map(frame, images, thread_count())
+
+
+def pixels_of(image: Source) -> np.ndarray:
+    if isinstance(image, str | Path):
+        return read_image(Path(image))
+    if isinstance(image, Image.Image):
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith("I;16"):
+            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+        return np.asarray(upright.convert("RGB"))
+    image = np.asarray(image)
+    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        raise NeurodetError(
+            f"an image must be uint8 [height, width, 3], not {image.dtype} {list(image.shape)}"
+        )
+    return image
+
+
+def _each(images: Source | Iterable[Source]) -> Iterator[Source]:
+    if isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 4) < 4:
+        images = [images]  # type: ignore[list-item]
+    for image in images:
+        yield from expand([Path(image)]) if isinstance(image, str | Path) else [image]

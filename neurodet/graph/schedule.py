@@ -1,0 +1,59 @@
+"""How a network is run through time."""
+
+from dataclasses import dataclass
+
+from neurodet import limits
+from neurodet.errors import NeurodetError
+from neurodet.graph.nodes import Graph
+
+SCHEDULES = ("exact", "graded", "rate")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One of three ways to spend `steps` time steps on a frame.
+
+    - `exact`: a layer integrates for L steps, then fires binary spikes for L steps while a second
+      potential takes the next frame.
+    - `graded`: a layer sends its count as one graded spike.
+    - `rate`: every layer integrates and fires at once, which only approximates the counts.
+    """
+
+    name: str
+    steps: int
+
+    @classmethod
+    def of(cls, levels: int, name: str | None = None, steps: int | None = None) -> "Schedule":
+        name = name or "exact"
+        if name not in SCHEDULES:
+            raise NeurodetError(f"the schedule must be {', '.join(SCHEDULES)}, not {name!r}")
+        natural = 1 if name == "graded" else levels
+        if steps is not None and steps != natural and name != "rate":
+            raise NeurodetError(
+                f"the {name} schedule takes {natural} steps on this network; "
+                f"choose the rate schedule to run {steps}"
+            )
+        steps = natural if steps is None else steps
+        limits.check("the number of steps", steps, limits.STEPS)
+        return cls(name, steps)
+
+    def share(self, levels: int) -> float:
+        """What a head's sum over a frame is multiplied by."""
+        return levels / self.steps if self.name == "rate" else 1.0
+
+    def lag(self, graph: Graph) -> int:
+        """How many further frames go in before a frame's heads are out."""
+        return max(graph.depths.values()) if self.name == "exact" else 0
+
+    def describe(self, graph: Graph) -> str:
+        latency = self.steps * (1 + self.lag(graph))
+        return f"{self.name}: {self.steps} steps a frame, latency {latency} steps"
+
+
+def delays(graph: Graph, depths: dict[str, int]) -> dict[tuple[str, str], int]:
+    """How long each (source, reader) edge must wait so that a reader's inputs are of one frame."""
+    return {
+        (source, node.name): max(depths[other] for other in node.sources) - depths[source]
+        for node in graph.nodes
+        for source in node.sources
+    }

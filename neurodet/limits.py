@@ -1,0 +1,25 @@
+"""The largest inputs that neurodet accepts."""
+
+from neurodet.errors import NeurodetError
+
+IMAGE_PIXELS = 120_000_000
+INPUT_SIDE = 4096
+LEVELS = 63  # a 2x2 sum of counts has to fit a byte
+STEPS = 4096
+NODES = 1000
+WEIGHTS = 200_000_000
+FILE_BYTES = 2 * 2**30
+NEURONS = 1_000_000_000  # the engine addresses one image's spikes with 32 bits
+
+
+def check(name: str, value: int, limit: int, least: int = 1) -> None:
+    """Refuse a value outside least..limit."""
+    if not least <= value <= limit:
+        raise NeurodetError(f"{name} must be from {least:,} to {limit:,}, not {value:,}")
+
+
+def check_side(side: int) -> None:
+    """Refuse an input side that the detectors' grids cannot tile."""
+    check("the input size", side, INPUT_SIDE, least=32)
+    if side % 32:
+        raise NeurodetError(f"the input size must be a multiple of 32, not {side}")

@@ -1,0 +1,1 @@
+"""Float and QCFS detectors in PyTorch, their checkpoint, and importers for other formats."""

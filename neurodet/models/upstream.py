@@ -1,0 +1,216 @@
+"""Importing checkpoints of upstream YOLOv7, plain or with the QCFS authors' activation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neurodet import limits
+from neurodet.errors import NeurodetError
+from neurodet.graph.architectures import Builder, yolov7_tiny
+from neurodet.graph.blueprint import Anchors, Blueprint
+from neurodet.graph.nodes import IMAGE, Graph, Pooling
+from neurodet.models.detector import Detector
+from neurodet.models.layer import Layer
+from neurodet.models.unpickle import Stub
+
+SIZE = 640
+POOLS: dict[str, Pooling] = {"MaxPool2d": "max", "AvgPool2d": "avg"}
+DETECTS = ("Detect", "IDetect")
+SUPPORTED = {"Conv", "MP", "SP", "Concat", "Upsample", *POOLS, *DETECTS}
+
+
+@dataclass(frozen=True)
+class Activation:
+    slope: float = 0.1
+    levels: int | None = None
+
+
+def import_upstream(content: Any, names: Sequence[str] | None) -> Detector:
+    """A detector from what `load_inert` read: a training checkpoint, a model or a state dict."""
+    if isinstance(content, dict):
+        keys = ("ema", "model", "state_dict")
+        content = next((content[key] for key in keys if content.get(key)), content)
+    if isinstance(content, Stub):
+        return _from_modules(content, names)
+    if isinstance(content, dict) and any(str(k).endswith("model.0.conv.weight") for k in content):
+        return _from_state({k.removeprefix("module."): v for k, v in content.items()}, names)
+    raise NeurodetError("it holds neither a neurodet checkpoint nor a YOLOv7 model")
+
+
+def _from_modules(model: Stub, names: Sequence[str] | None) -> Detector:
+    model = getattr(model, "module", model)
+    modules = model.model.children
+    if unknown := sorted({module.kind for module in modules} - SUPPORTED):
+        raise NeurodetError(f"it has layers that are not supported: {', '.join(unknown)}")
+    if modules[-1].kind not in DETECTS:
+        raise NeurodetError("its last layer must be Detect or IDetect")
+    if sum(tensor.numel() for tensor in _state(model).values()) > limits.WEIGHTS:
+        raise NeurodetError(f"it claims more than {limits.WEIGHTS:,} weights")
+
+    net, activations = Builder(), {}
+    for i, module in enumerate(modules):
+        offsets = [module.f] if isinstance(module.f, int) else module.f
+        sources = [net.nodes[j if j >= 0 else i + j].name if i else IMAGE for j in offsets]
+        try:
+            _add(net, module, sources)
+            if module.kind == "Conv":
+                activations[net.nodes[-1].name] = _activation(module.act)
+        except NeurodetError as error:
+            raise NeurodetError(f"layer {i}: {error}") from None
+    if len({activation.levels for activation in activations.values()}) > 1:
+        raise NeurodetError("every activation must be QCFS with the same levels, or none")
+
+    stored = model.names
+    stored = [stored[i] for i in sorted(stored)] if isinstance(stored, dict) else stored
+    state = _state(model)
+    if "forward" in vars(modules[-1]):
+        # Fusing folds the implicit layers into the heads, keeps them, and swaps `forward`.
+        state = {key: value for key, value in state.items() if not key.endswith(".implicit")}
+    detector = _filled(net.graph(), state, names or stored, activations)
+    for layer, module in zip(detector.hidden, (m for m in modules if m.kind == "Conv"), strict=True):
+        if layer.norm:
+            layer.norm.eps = float(module.bn.eps)
+    return detector
+
+
+def _from_state(state: dict[str, Tensor], names: Sequence[str] | None) -> Detector:
+    """A state dict has no topology, so it is taken for the stock YOLOv7-tiny."""
+    if any(".act." in key for key in state):
+        raise NeurodetError(
+            "a QCFS state dict lacks its levels and its kind of pooling: save the whole model"
+        )
+    if "model.0.bn.weight" not in state and any(key.endswith(".implicit") for key in state):
+        raise NeurodetError(
+            "a fused state dict does not say whether its heads were fused too: save the whole model"
+        )
+    if not names:
+        raise NeurodetError("a state dict lacks the class names: give a file of them with --names")
+    graph = yolov7_tiny(names, width=len(state["model.0.conv.weight"]) / 32).graph
+    return _filled(graph, state, names, {conv.name: Activation() for conv in graph.convs})
+
+
+def _add(net: Builder, module: Stub, sources: list[str]) -> None:
+    if module.kind == "Conv":
+        net.conv(sources[0], *_geometry(module.conv))
+    elif module.kind in DETECTS:
+        for source, conv in zip(sources, module.m.children, strict=True):
+            if _geometry(conv)[1:] != (1, 1):
+                raise NeurodetError("a head must be a 1x1 convolution")
+            net.head(source, len(conv.weight))
+    elif module.kind == "Concat":
+        _require(module, d=1)
+        net.concat(*sources)
+    elif module.kind == "Upsample":
+        _require(module, mode="nearest", scale_factor=2)
+        net.upsample(sources[0])
+    else:
+        pool = getattr(module, "m", module)
+        if pool.kind not in POOLS:
+            raise NeurodetError(f"{pool.kind} is not supported")
+        size = _square(pool.kernel_size)
+        _require(pool, kernel_size=size, stride=2 if size == 2 else 1, padding=(size - 1) // 2)
+        _require(pool, dilation=1, count_include_pad=True, divisor_override=None)
+        net.pool(sources[0], POOLS[pool.kind], size)
+
+
+def _geometry(conv: Stub) -> tuple[int, int, int]:
+    channels, _, kernel, _ = conv.weight.shape
+    _require(conv, kernel_size=kernel, padding=kernel // 2, stride=_square(conv.stride))
+    _require(conv, groups=1, dilation=1, padding_mode="zeros")
+    return channels, kernel, _square(conv.stride)
+
+
+def _activation(module: Stub) -> Activation:
+    if module.kind in ("LeakyReLU", "ReLU"):
+        return Activation(slope=float(getattr(module, "negative_slope", 0.0)))
+    for threshold, levels in (("thresh", "L"), ("up", "t")):
+        if hasattr(module, threshold) and hasattr(module, levels):
+            if not isinstance(getattr(module, threshold), Tensor):
+                raise NeurodetError(f"its {module.kind} has no learned threshold")
+            limits.check("the number of levels", int(getattr(module, levels)), limits.LEVELS)
+            return Activation(levels=int(getattr(module, levels)))
+    raise NeurodetError(
+        f"the activation {module.kind} is not supported: it is not LeakyReLU, ReLU, or QCFS "
+        "with a threshold `thresh` and levels `L` (or `up` and `t`)"
+    )
+
+
+def _require(module: Stub, **settings: Any) -> None:
+    for name, wanted in settings.items():
+        value = getattr(module, name, wanted)
+        if any(v != wanted for v in (value if isinstance(value, tuple | list) else [value])):
+            raise NeurodetError(f"{module.kind} with {name}={value} is not supported")
+
+
+def _square(value: int | Sequence[int]) -> int:
+    return value if isinstance(value, int) else value[0]
+
+
+def _state(module: Stub, prefix: str = "") -> dict[str, Tensor]:
+    own = module._parameters | module._buffers
+    state = {prefix + name: tensor for name, tensor in own.items() if tensor is not None}
+    for name, child in module._modules.items():
+        state |= _state(child, f"{prefix}{name}.") if child is not None else {}
+    return state
+
+
+@torch.no_grad()
+def _filled(
+    graph: Graph, state: dict[str, Tensor], names: Sequence[str], activations: dict[str, Activation]
+) -> Detector:
+    detect = f"model.{len(graph.nodes) - len(graph.heads)}"
+    shapes = graph.shapes(SIZE, SIZE)
+    strides = [SIZE // shapes[head.name][1] for head in graph.heads]
+    if strides != sorted(strides):
+        raise NeurodetError("its heads must come finest grid first")
+    anchors = _anchors(state[f"{detect}.anchor_grid"], len(strides))
+    detector = Detector(
+        Blueprint(graph, tuple(map(str, names)), anchors, SIZE, "yolov7", "letterbox")
+    )
+    for i, node in enumerate(graph.nodes):
+        if node.op == "conv":
+            _fill_conv(detector[node.name], _below(state, f"model.{i}"), activations[node.name])
+    for i, head in enumerate(graph.heads):
+        _fill_head(detector[head.name], _below(state, detect), i)
+    return detector
+
+
+def _anchors(grid: Tensor, heads: int) -> Anchors:
+    return tuple(tuple((w, h) for w, h in sizes) for sizes in grid.reshape(heads, -1, 2).tolist())
+
+
+def _below(state: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    start = f"{prefix}."
+    return {k.removeprefix(start): v.float() for k, v in state.items() if k.startswith(start)}
+
+
+def _fill_conv(layer: Layer, state: dict[str, Tensor], activation: Activation) -> None:
+    weight = state["conv.weight"]
+    if weight.shape != layer.conv.weight.shape:
+        raise NeurodetError(f"the weights of layer {layer.node.name} do not fit its input")
+    bias = state.get("conv.bias", torch.zeros(len(weight)))
+    if layer.norm and "bn.weight" in state:
+        layer.conv.weight.copy_(weight)
+        layer.norm.load_state_dict(_below(state, "bn"))
+        layer.norm.running_mean = state["bn.running_mean"] - bias
+        layer.norm.eps = 1e-3  # upstream's setting, which a state dict does not record
+    else:
+        layer.assign(weight, bias)
+    layer.slope = activation.slope
+    if activation.levels:
+        ceiling = state["act.thresh" if "act.thresh" in state else "act.up"].flatten()
+        if not ((ceiling > 0) & ceiling.isfinite()).all():
+            raise NeurodetError(f"layer {layer.node.name} has a threshold that is not positive")
+        layer.use_qcfs(activation.levels, ceiling)
+
+
+def _fill_head(layer: Layer, state: dict[str, Tensor], i: int) -> None:
+    weight, bias = state[f"m.{i}.weight"], state[f"m.{i}.bias"]
+    if f"ia.{i}.implicit" in state:
+        bias = bias + weight.flatten(1) @ state[f"ia.{i}.implicit"].flatten()
+        gain = state[f"im.{i}.implicit"].flatten()
+        weight, bias = weight * gain.view(-1, 1, 1, 1), bias * gain
+    layer.assign(weight, bias)

@@ -1,0 +1,29 @@
+"""Progress bars and notes. Both go to standard error, so standard output stays clean."""
+
+import os
+import sys
+from collections.abc import Generator, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def leading() -> bool:
+    """Whether this process speaks for the job: it is alone, or rank 0 under torchrun."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def note(message: str) -> None:
+    if leading():
+        print(message, file=sys.stderr, flush=True)
+
+
+def track(items: Iterable[T], description: str, total: int | None = None) -> Generator[T, None, None]:
+    """Iterate with a bar when someone is watching a terminal."""
+    if not (leading() and sys.stderr.isatty()):
+        yield from items
+        return
+    from rich.console import Console
+    from rich.progress import track as bar
+
+    yield from bar(items, description, total, console=Console(stderr=True), transient=True)

@@ -1,0 +1,1 @@
+"""Training with labels, and conversion of a float detector to QCFS without them."""

@@ -1,0 +1,119 @@
+"""The training loop that `train` and `convert` share."""
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from neurodet.errors import NeurodetError
+from neurodet.models.detector import Detector, Watcher
+from neurodet.progress import track
+from neurodet.threads import thread_count
+from neurodet.training.augment import Augmenter
+from neurodet.training.batches import Epoch
+from neurodet.training.cluster import Cluster
+from neurodet.training.optimizer import Optimizer, mixed_precision
+from neurodet.training.sparsity import SynapticLoad
+
+Forward = Callable[[Watcher | None], list[Tensor]]
+"""Runs the detector in training on the batch, with an optional watcher, and returns its heads."""
+Objective = Callable[[Forward, Tensor, Tensor], dict[str, Tensor]]
+"""From a forward pass, the pixels and the objects to named losses."""
+
+WARMUP_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Recipe:
+    epochs: int
+    rate: float
+    batch: int = 16
+    sparsity: float = 0.0
+    """The loss for one synaptic operation per multiply-accumulate of the dense network."""
+    seed: int = 0
+
+
+class Trainer:
+    """Trains `detector`, and keeps a moving `average` of its weights, which is the result."""
+
+    def __init__(
+        self, detector: Detector, augment: Augmenter, objective: Objective, recipe: Recipe
+    ) -> None:
+        self.cluster = Cluster.join()
+        self.detector = detector.to(self.cluster.device)
+        self.augment, self.objective, self.recipe = augment, objective, recipe
+        self.optimizer = Optimizer(detector)
+        self.average = copy.deepcopy(detector).eval().requires_grad_(False)
+        self.epoch = 0
+
+    def run_epoch(self) -> dict[str, float]:
+        """Train for one epoch, and return its mean losses."""
+        recipe, cluster = self.recipe, self.cluster
+        batches = Epoch(
+            self.augment, recipe.batch, recipe.seed, self.epoch, cluster.rank, cluster.world
+        )
+        workers = min(8, thread_count()) if cluster.device.type == "cuda" else 0
+        label, steps = f"Epoch {self.epoch + 1}/{recipe.epochs}", recipe.epochs * len(batches)
+        means: dict[str, float] = defaultdict(float)
+        self.detector.train()
+        for i, batch in enumerate(track(batches.loader(workers), label, len(batches))):
+            losses = self.step(*batch, self.epoch * len(batches) + i, steps)
+            for name, value in losses.items():
+                means[name] += value / len(batches)
+        cluster.average(_floats(self.average))
+        self.epoch += 1
+        return dict(means)
+
+    def step(self, pixels: Tensor, objects: Tensor, step: int, steps: int) -> dict[str, float]:
+        """Take step number `step` of `steps`. The rate rises briefly, then falls to zero."""
+        losses = self._losses(pixels.to(self.cluster.device), objects.to(self.cluster.device))
+        torch.stack(list(losses.values())).sum().backward()
+        parameters = list(self.detector.parameters())
+        self.cluster.average([p.grad for p in parameters if p.grad is not None])
+        if not torch.nn.utils.clip_grad_norm_(parameters, 50.0, foreach=True).isfinite():
+            raise NeurodetError(
+                f"the loss or its gradient is not a number in epoch {self.epoch + 1}; "
+                "try a lower learning rate"
+            )
+        warmup = min(1, (step + 1) / min(WARMUP_STEPS, steps / 10))
+        self.optimizer.step(self.recipe.rate * warmup * (1 - step / steps))
+        share = max(10 / (step + 10), min(1, 40 / steps))
+        torch._foreach_lerp_(_floats(self.average), _floats(self.detector), share)
+        return {name: loss.item() for name, loss in losses.items()}
+
+    def _losses(self, pixels: Tensor, objects: Tensor) -> dict[str, Tensor]:
+        load = SynapticLoad(self.detector.blueprint)
+        watchers: list[Watcher] = [load] if self.recipe.sparsity else []
+
+        def forward(watch: Watcher | None) -> list[Tensor]:
+            def watch_all(*seen: Any) -> None:
+                for watcher in filter(None, (*watchers, watch)):
+                    watcher(*seen)
+
+            with mixed_precision(pixels.device):
+                return self.detector(pixels, watch_all)
+
+        losses = self.objective(forward, pixels, objects)
+        return losses | ({"spikes": self.recipe.sparsity * load.total} if watchers else {})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "epoch": self.epoch,
+            "weights": self.detector.state_dict(),
+            "average": self.average.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.epoch = state["epoch"]
+        self.detector.load_state_dict(state["weights"])
+        self.average.load_state_dict(state["average"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+def _floats(detector: Detector) -> list[Tensor]:
+    return [t.data for t in (*detector.parameters(), *detector.buffers()) if t.is_floating_point()]

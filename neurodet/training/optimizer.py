@@ -1,0 +1,73 @@
+"""The update rule: Muon for the hidden layers' filters, and Adam for everything else.
+
+Batch norm makes a filter's length irrelevant, so filters are kept at length 1. The learning rate
+is then the angle that they turn in a step, whatever the weights came from, and there is no weight
+decay to tune.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from neurodet.models.detector import Detector
+
+MOMENTUM = 0.9
+ADAM_SHARE = 0.3
+"""Adam's learning rate as a share of Muon's."""
+
+
+class Optimizer:
+    def __init__(self, detector: Detector) -> None:
+        self.detector = detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.filters = [layer.conv.weight for layer in detector.hidden]
+        self.momenta = [torch.zeros_like(_rows(weight)) for weight in self.filters]
+        others = [p for p in detector.parameters() if all(p is not f for f in self.filters)]
+        self.adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        self.adam.param_groups[0]["lr"] = ADAM_SHARE * rate
+        self.adam.step()
+        for weight, momentum in zip(self.filters, self.momenta, strict=True):
+            rows, gradient = _rows(weight), _rows(weight.grad)  # type: ignore[arg-type]
+            direction = _orthogonal(gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
+            rows.sub_(direction, alpha=rate * max(1, rows.shape[0] / rows.shape[1]) ** 0.5)
+            F.normalize(rows, out=rows)
+        for layer in self.detector.hidden:
+            # Pooling ahead of batch norm is only the same as after it while its scale is positive.
+            layer.norm.weight.clamp_(min=1e-3)  # type: ignore[union-attr]
+        self.detector.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"momenta": self.momenta, "adam": self.adam.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        torch._foreach_copy_(self.momenta, state["momenta"])
+        self.adam.load_state_dict(state["adam"])
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 where the hardware has it; elsewhere it would be far slower than float32."""
+    cuda = device.type == "cuda"
+    native = torch.cuda.is_bf16_supported(False) if cuda else torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+def _rows(weight: Tensor) -> Tensor:
+    return weight.permute(0, 2, 3, 1).view(len(weight), -1)
+
+
+def _orthogonal(matrix: Tensor) -> Tensor:
+    """Push all singular values towards 1, by Muon's Newton-Schulz iteration (Jordan et al.).
+
+    `torch.optim.Muon` does this in bfloat16 on every CPU, which is why it is not used.
+    """
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
+    with mixed_precision(x.device):
+        for _ in range(5):
+            gram = x @ x.T
+            x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if tall else x

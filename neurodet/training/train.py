@@ -1,0 +1,186 @@
+"""Training a detector on labelled data."""
+
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from neurodet import limits
+from neurodet.data.dataset import Dataset
+from neurodet.data.discover import open_dataset
+from neurodet.detection.evaluation import evaluate
+from neurodet.errors import NeurodetError, reading
+from neurodet.graph.architectures import ARCHITECTURES
+from neurodet.graph.nodes import Pooling
+from neurodet.models import checkpoint
+from neurodet.models.detector import Detector
+from neurodet.models.loading import load_detector
+from neurodet.models.runner import FloatModel
+from neurodet.progress import leading, note
+from neurodet.training import start
+from neurodet.training.anchors import fit_anchors
+from neurodet.training.augment import Augmenter, Style, guess_style
+from neurodet.training.batches import Epoch
+from neurodet.training.calibration import calibrate, sample_pixels
+from neurodet.training.history import SCORES, Row, plot_history, write_history
+from neurodet.training.loop import Recipe, Trainer
+from neurodet.training.loss import detection_loss
+
+RATE = 0.01
+FIRST_CEILING = 2.4
+"""The λ that best fits the positive half of a batch norm's first output, at L = 4."""
+MOST_EVALUATIONS = 20
+
+
+def train(
+    data: str | Path,
+    out: str | Path,
+    *,
+    model: str | None = None,
+    init: str | Path | None = None,
+    activation: Literal["qcfs", "leaky"] = "qcfs",
+    levels: int | None = None,
+    pool: Pooling | None = None,
+    size: int | None = None,
+    width: float | None = None,
+    epochs: int = 100,
+    batch: int = 16,
+    rate: float = RATE,
+    sparsity: float = 0.0,
+    augment: Style | None = None,
+    seed: int = 0,
+    resume: bool = False,
+) -> Path:
+    """Train `model` from random weights, or go on from `init`, and return `out/best.pt`.
+
+    `levels`, `pool` and `size` default to those of `init`, or else to 4, max and 224.
+    `sparsity` weighs the penalty on synaptic operations.
+    """
+    limits.check("the number of epochs", epochs, 100_000)
+    limits.check("the batch size", batch, 4096, least=2)
+    if not (rate > 0 and sparsity >= 0 and seed >= 0):
+        raise NeurodetError("the rate must be positive, and sparsity and seed not negative")
+    if sparsity and activation != "qcfs":
+        raise NeurodetError("sparsity is a penalty on spikes, so it needs the QCFS activation")
+    out, recipe = Path(out), Recipe(epochs, rate, batch, sparsity, seed)
+    training, validation = open_dataset(data, "train"), open_dataset(data, "val")
+    style = augment or guess_style(training)
+    settings = asdict(recipe) | {"activation": activation, "levels": levels, "pool": pool}
+    settings |= {"size": size, "width": width, "augment": style, "images": len(training)}
+
+    torch.manual_seed(seed)
+    saved = _saved_run(out / "last.pt", resume, settings)
+    if saved:
+        detector = checkpoint.unpack(saved)
+    else:
+        detector = _first_weights(training, style, model, init, size, width)
+        if activation == "qcfs":
+            detector = _spiking(detector, training, levels, pool, trained=init is not None)
+        else:
+            start.set_float(detector, pool)
+    blueprint = detector.blueprint
+    validation = validation.renumbered(blueprint.classes)
+    augmenter = Augmenter(training.renumbered(blueprint.classes), blueprint, style)
+    if init and not saved:
+        start.renormalize(detector, Epoch(augmenter, 32, seed, 0)[0][0])
+
+    def objective(forward: Any, _: torch.Tensor, objects: torch.Tensor) -> dict[str, torch.Tensor]:
+        return detection_loss(forward(None), objects, blueprint)
+
+    trainer = Trainer(detector, augmenter, objective, recipe)
+    if saved:
+        trainer.load_state_dict(saved["trainer"])
+    note(f"Training on {len(training)} images ({style} augmentation) on {trainer.cluster.device}")
+    _run(trainer, validation, out, saved["history"] if saved else [], settings)
+    return out / "best.pt"
+
+
+def _run(
+    trainer: Trainer, validation: Dataset, out: Path, history: list[Row], settings: dict[str, Any]
+) -> None:
+    epochs = trainer.recipe.epochs
+    while trainer.epoch < epochs:
+        began = time.perf_counter()
+        row = {"epoch": trainer.epoch + 1} | trainer.run_epoch()
+        scored = (epochs - trainer.epoch) % max(1, epochs // MOST_EVALUATIONS) == 0
+        if scored:
+            scores = evaluate(FloatModel(trainer.average), validation, trainer.cluster.outcomes)
+            if scores.unreadable:
+                raise NeurodetError(scores.unreadable[0])
+            row |= {name: getattr(scores, name) for name in SCORES}
+        history.append(row | {"seconds": time.perf_counter() - began})
+        note("  ".join(f"{name} {value:.3g}" for name, value in history[-1].items()))
+        if not leading():
+            continue
+        # `last.pt` goes last: a run killed before it repeats this epoch and all its files.
+        if scored and _merit(row) == max(map(_merit, history)):
+            checkpoint.save(trainer.average, out / "best.pt")
+        write_history(history, out)
+        if scored:
+            plot_history(history, out)
+        run = {"trainer": trainer.state_dict(), "history": history, "settings": settings}
+        checkpoint.save(trainer.average, out / "last.pt", **run)
+
+
+def _merit(row: Row) -> float:
+    return row.get("map50", -1) + row.get("map50_95", -1)
+
+
+def _saved_run(path: Path, resume: bool, settings: dict[str, Any]) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    if not resume:
+        raise NeurodetError(f"{path.parent} holds a run: add --resume, or choose another folder")
+    with reading(path, "training checkpoint"):
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        for name, value in saved["settings"].items():
+            if name != "epochs" and settings[name] != value:
+                raise NeurodetError(f"that run has {name}={value}, not {settings[name]}")
+    return saved
+
+
+def _first_weights(
+    training: Dataset,
+    style: Style,
+    model: str | None,
+    init: str | Path | None,
+    size: int | None,
+    width: float | None,
+) -> Detector:
+    if model is not None and model not in ARCHITECTURES or not (model or init):
+        raise NeurodetError(f"choose a model, {' or '.join(ARCHITECTURES)}, or weights to start from")
+    if width is not None and (init or not 0 < width <= 4):
+        raise NeurodetError("the width must be above 0 and at most 4, and cannot change with --init")
+    if not init:
+        detector = start.fresh(ARCHITECTURES[str(model)](training.classes, size or 224, width or 1))
+    else:
+        detector = load_detector(Path(init), size=size)
+        if model and ARCHITECTURES[model](["any"]).decoding != detector.blueprint.decoding:
+            raise NeurodetError(f"{init} is not a {model} detector")
+        if not training.unknown_classes(detector.blueprint.classes):
+            return detector
+        detector = start.with_new_heads(detector, training.classes)
+    batches = Epoch(Augmenter(training, detector.blueprint, style), 16, seed=0, epoch=0)
+    objects = np.vstack([batches[i % len(batches)][1] for i in range(40)])
+    if len(objects):
+        anchors = fit_anchors(objects[:, 4:] - objects[:, 2:4], detector.blueprint.anchors)
+        detector.blueprint = replace(detector.blueprint, anchors=anchors)
+    return detector
+
+
+def _spiking(
+    detector: Detector, training: Dataset, levels: int | None, pool: Pooling | None, trained: bool
+) -> Detector:
+    levels = (detector.levels or 4) if levels is None else levels
+    limits.check("the number of levels", levels, limits.LEVELS)
+    if trained and levels != detector.levels:
+        return calibrate(detector, sample_pixels(training, detector.blueprint), levels, pool)
+    if pool:
+        start.set_pooling(detector, pool)
+    if not trained:
+        for layer in detector.hidden:
+            layer.use_qcfs(levels, torch.tensor(FIRST_CEILING))
+    return detector
