@@ -65,6 +65,14 @@ class Network:
     def peaks(self) -> dict[str, np.ndarray]:
         return peaks(self.graph, self.levels, self.gains)
 
+    @cached_property
+    def most_steps(self) -> int:
+        """The longest frame in which no potential passes 31 bits, nor a pool's tally 16."""
+        pooled = [self.peaks[n.sources[0]].max() for n in self.graph.nodes if isinstance(n, Pool)]
+        readout = max(self.ranges(head)["readout"] for head in self.graph.heads)
+        frames = min((2**31 - 1) // (readout + 1), (2**16 - 1) // (max(pooled, default=0) + 1))
+        return min(limits.STEPS, int(frames) * self.levels)
+
     def weight(self, conv: Conv) -> np.ndarray:
         return (self.readouts if conv.is_head else self.neurons)[conv.name].weight
 
@@ -79,14 +87,14 @@ class Network:
         return {"current": current, "bias": int(bias)}
 
     def finish(self, name: str, total: np.ndarray, share: float = 1.0) -> np.ndarray:
-        """A head's float32 values from its integer `W·x`, [channels, h, w], times `share`."""
+        """A head's float32 [channels, h, w] from its integer `W·x`, [h, w, channels]."""
         readout = self.readouts[name]
         values = total.astype(np.float32, order="C")
         if share != 1:
             values *= np.float32(share)
-        values += readout.bias[:, None, None]
-        values *= readout.scale[:, None, None]
-        return values
+        values += readout.bias
+        values *= readout.scale
+        return values.transpose(2, 0, 1)
 
     def _check(self, conv: Conv, target: Target) -> None:
         layer = (self.readouts if conv.is_head else self.neurons)[conv.name]

@@ -140,6 +140,13 @@ class Graph:
     def weight_shape(self, conv: Conv) -> tuple[int, int, int, int]:
         return conv.channels, self.channels[conv.sources[0]], conv.kernel, conv.kernel
 
+    def max_pooled(self, name: str) -> bool:
+        """Whether this node is a conv that only a 2x2 max-pool reads."""
+        match self.by_name.get(name), self.readers[name]:
+            case Conv(), [Pool(kind="max", kernel=2)]:
+                return True
+        return False
+
     def parts(self, name: str) -> list[str]:
         """The nodes whose channels make up `name`, with concats opened."""
         node = self.by_name.get(name)

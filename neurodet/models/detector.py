@@ -51,13 +51,6 @@ class Detector(nn.Module):
         """L, or None for a float detector."""
         return self.hidden[0].levels
 
-    def pools_early(self, name: str) -> bool:
-        """Whether this node is a conv that only a 2x2 max-pool reads."""
-        match self.graph.by_name.get(name), self.graph.readers[name]:
-            case Conv(), [Pool(kind="max", kernel=2)]:
-                return True
-        return False
-
     def units(self) -> dict[str, Tensor]:
         """What one unit of each node's output is worth, per channel."""
         pixel = self.hidden[0].conv.weight.new_full((3,), 1 / 255)
@@ -77,11 +70,11 @@ class Detector(nn.Module):
         return self.graph.run(pixels.to(dtype, memory_format=torch.channels_last), apply)
 
     def compute(self, node: Node, inputs: list[Tensor], unit: Tensor) -> Tensor:
-        """One node's output. A conv that `pools_early` does its pool's work too."""
+        """One node's output. A conv that is `max_pooled` does its pool's work too."""
         if isinstance(node, Conv):
             layer = self[node.name]
-            return layer.activate(layer(inputs[0], unit, self.pools_early(node.name)))
-        return inputs[0] if self.pools_early(node.sources[0]) else route(node, inputs)
+            return layer.activate(layer(inputs[0], unit, self.graph.max_pooled(node.name)))
+        return inputs[0] if self.graph.max_pooled(node.sources[0]) else route(node, inputs)
 
 
 def route(node: Pool | Upsample | Concat, inputs: list[Tensor]) -> Tensor:

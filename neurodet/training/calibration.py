@@ -60,7 +60,7 @@ def calibrate(
             _refit(layer, source, inputs[0], unit, step, random)
             if not node.is_head:
                 layer.use_leaky()
-                early = student.pools_early(node.name)
+                early = student.graph.max_pooled(node.name)
                 z = _chunked(lambda x: _some(layer(x[0], step, early), counts, random), counts)
                 _fit_staircase(layer, source, z, levels)
         return (

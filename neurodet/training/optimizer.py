@@ -14,7 +14,7 @@ from torch import Tensor
 from neurodet.models.detector import Detector
 
 MOMENTUM = 0.9
-ADAM_SHARE = 0.3
+ADAM_SHARE = 0.5
 """Adam's learning rate as a share of Muon's."""
 
 

@@ -29,7 +29,7 @@ from neurodet.training.history import SCORES, Row, plot_history, write_history
 from neurodet.training.loop import Recipe, Trainer
 from neurodet.training.loss import detection_loss
 
-RATE = 0.01
+RATE = 0.025
 FIRST_CEILING = 2.4
 """The λ that best fits the positive half of a batch norm's first output, at L = 4."""
 MOST_EVALUATIONS = 20

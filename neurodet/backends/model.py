@@ -1,0 +1,72 @@
+"""An integer network behind the `Model` interface, on any backend."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from neurodet.backends.base import Backend, Job, Outputs
+from neurodet.backends.registry import start
+from neurodet.detection.model import Heads, Model, Source, frames_of
+from neurodet.graph.network import Network
+from neurodet.graph.schedule import Schedule
+from neurodet.netx.file import NetFile
+
+
+class SpikingModel(Model):
+    """Backends start on first use and stay up until `close`, or until the settings change."""
+
+    def __init__(self, file: NetFile) -> None:
+        self.file, self.network = file, file.network
+        self.blueprint = self.network.blueprint
+        self._running: dict[str, tuple[Any, Backend]] = {}
+
+    network: Network
+
+    def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
+        network = self.network
+        share = self.schedule(how.get("schedule"), how.get("steps")).share(network.levels)
+        for outputs in self.outputs(frames, **how):
+            yield [network.finish(h.name, outputs[h.name], share) for h in network.graph.heads]
+
+    def spikes(self, image: Source, **how: Any) -> dict[str, np.ndarray]:
+        """Each layer's spikes for one image, as uint8 [steps, channels, height, width]."""
+        layers = tuple(self.network.neurons)
+        (outputs,) = self.outputs(frames_of([image], self.blueprint), probes=layers, **how)
+        return {name: outputs[name].transpose(0, 3, 1, 2) for name in layers}
+
+    def schedule(self, name: str | None = None, steps: int | None = None) -> Schedule:
+        return Schedule.of(self.network.levels, name, steps)
+
+    def outputs(
+        self,
+        frames: Iterable[np.ndarray],
+        backend: str | None = None,
+        schedule: str | None = None,
+        steps: int | None = None,
+        probes: tuple[str, ...] = (),
+        trains: bool = True,
+        **options: Any,
+    ) -> Iterator[Outputs]:
+        """The integer results for each frame. `options` go to the backend."""
+        name, timing, frames = backend or "native", self.schedule(schedule, steps), iter(frames)
+        for first in islice(frames, 1):
+            settings = (timing, *first.shape[:2], probes, trains)
+            # A backend in use is off the shelf, so that streams which overlap get one each.
+            key, running = self._running.pop(name, (None, None))
+            if running is None or key != (settings, options):
+                if running:
+                    running.close()
+                running = start(name, Job(self.network, *settings), self.file, **options)
+            try:
+                yield from running.stream(chain([first], frames))
+            except BaseException:
+                running.close()
+                raise
+            if self._running.setdefault(name, ((settings, options), running))[1] is not running:
+                running.close()
+
+    def close(self) -> None:
+        while self._running:
+            self._running.popitem()[1][1].close()

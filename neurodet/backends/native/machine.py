@@ -1,0 +1,98 @@
+"""A plan with the memory to run it."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import cv2
+import numpy as np
+
+from neurodet.backends.base import Outputs
+from neurodet.backends.native.kernels import DONE, Memory, execute
+from neurodet.backends.native.plan import Plan, Span, aligned, tile_count
+from neurodet.backends.native.simd import BLOCK, PIXELS
+from neurodet.graph.nodes import IMAGE
+
+CHUNK_STEPS = 8
+CHUNK_BYTES = 2**27
+"""A layer takes several steps before the next starts, which keeps its weights in the cache."""
+CELL = f"V{BLOCK}"
+
+
+class Machine:
+    def __init__(self, plan: Plan, chunk: int = CHUNK_STEPS) -> None:
+        self.plan, self.job = plan, plan.part.job
+        self.chunk = min(chunk, self.job.schedule.steps, 1 + CHUNK_BYTES // plan.spike_size)
+        size = self.chunk * plan.spike_size
+        self.memory = Memory(
+            plan.constants,
+            aligned(size, np.uint8).reshape(self.chunk, -1),
+            aligned(size, np.uint16),
+            aligned(plan.state_size, np.int32),
+        )
+
+    def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> Outputs:
+        """Take step number `step` of a frame. The image comes in the first, heads in the last."""
+        for name, value in inputs.items():
+            self._write(name, value)
+        self._execute(step, step + 1, threads=1)
+        return self._read(step, 0)
+
+    def steps(self, frame: np.ndarray, threads: int) -> Iterator[Outputs]:
+        """A whole network's outputs in each step of a frame."""
+        self._write(IMAGE, frame)
+        steps = self.job.schedule.steps
+        for start in range(0, steps, self.chunk):
+            chunk = range(start, min(steps, start + self.chunk))
+            self._execute(chunk.start, chunk.stop, threads)
+            yield from (self._read(step, step - start) for step in chunk)
+
+    def _execute(self, start: int, stop: int, threads: int) -> None:
+        arguments = self.plan.ops, self.memory, np.zeros(2 * DONE, np.int64), start, stop
+        for _ in range(threads - 1):
+            _helpers(threads - 1).submit(execute, *arguments)
+        execute(*arguments)
+
+    def _write(self, name: str, value: np.ndarray) -> None:
+        planes = self._planes(self.plan.spans[name][0], 0)
+        if name == IMAGE:
+            # OpenCV interleaves three colour planes ten times faster than a NumPy copy does.
+            planar = value.strides[1] == 1
+            planes[0] = cv2.merge([value[..., c] for c in range(3)]) if planar else value
+            return
+        if spare := -value.shape[2] % BLOCK:
+            value = np.pad(value, ((0, 0), (0, 0), (0, spare)))
+        planes.view(CELL)[..., 0] = np.ascontiguousarray(value).view(CELL).transpose(2, 0, 1)
+
+    def _read(self, step: int, slot: int) -> Outputs:
+        outputs = {}
+        for name in self.plan.part.outputs:
+            if name not in self.plan.totals:
+                pieces = [self._spikes(span, slot) for span in self.plan.spans[name]]
+                outputs[name] = np.concatenate(pieces, 2) if len(pieces) > 1 else pieces[0]
+            elif step == self.job.schedule.steps - 1:
+                outputs[name] = self._total(name)
+        return outputs
+
+    def _spikes(self, span: Span, slot: int) -> np.ndarray:
+        cells = self._planes(span, slot).view(CELL)[..., 0].transpose(1, 2, 0)
+        return cells.copy().view(np.uint8)[..., : span.channels]  # type: ignore[no-any-return]
+
+    def _total(self, name: str) -> np.ndarray:
+        channels, height, width = self.job.shapes[name]
+        pixels, blocks = tile_count(self.plan.spans[name][0].grid) * PIXELS, -(-channels // BLOCK)
+        sums = self.memory.state[self.plan.totals[name] :][: blocks * pixels * BLOCK]
+        cells = sums.view(f"V{4 * BLOCK}").reshape(blocks, pixels)[:, : height * width]
+        return cells.T.copy().view(np.int32).reshape(height, width, -1)[..., :channels]
+
+    def _planes(self, span: Span, slot: int) -> np.ndarray:
+        """A view of a span without its border, [block, height, width, depth]."""
+        grid, edge = span.grid, span.grid.border
+        flat = self.memory.spikes[slot, span.offset : span.offset + span.blocks * grid.plane]
+        planes = flat.reshape(span.blocks, grid.height + 2 * edge, -1, grid.depth)
+        return planes[:, edge : edge + grid.height, edge : edge + grid.width]
+
+
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count)

@@ -1,0 +1,198 @@
+"""Tiles: a numba type whose values live in vector registers.
+
+A tile holds an int32 for each of `PIXELS` pixels and one or two blocks of 16 channels. In memory,
+the 16 channels of pixel p in block b start at `base + places[p] + b·stride`. Numba's own loops
+cannot reach the CPU's int8 dot product, so these few operations are written as LLVM instructions.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from neurodet.backends.native.isa import ISA, ISAS
+
+TARGET = ISA or ISAS[-1]
+PIXELS, BLOCKS, BLOCK = TARGET.pixels, TARGET.blocks, 16
+INT = ir.IntType(32)
+VECTOR = ir.VectorType(INT, BLOCK)
+
+Code = tuple[Any, Callable[..., Any]]
+"""What an intrinsic returns: its signature, and a function that emits its instructions."""
+
+
+class Tile(types.Type):
+    def __init__(self, blocks: int) -> None:
+        self.cells = [(pixel, block) for pixel in range(PIXELS) for block in range(blocks)]
+        super().__init__(f"Tile{blocks}")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, ir.ArrayType(VECTOR, len(tile.cells)))
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, blocks: Any) -> Code:
+    tile = Tile(blocks.literal_value)
+    return tile(blocks), lambda context, *_: context.get_constant_null(tile)
+
+
+@intrinsic
+def places_at(typing: Any, table: Any, index: Any) -> Code:
+    """`table[index : index + PIXELS]` as a tuple."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        first = builder.gep(_data(context, builder, table, values[0]), [values[1]])
+        entries = (builder.load(builder.gep(first, [INT(p)])) for p in range(PIXELS))
+        return cgutils.pack_array(builder, [builder.sext(e, cgutils.intp_t) for e in entries])
+
+    return types.UniTuple(types.intp, PIXELS)(table, types.intp), emit
+
+
+@intrinsic
+def load(typing: Any, like: Any, array: Any, base: Any, places: Any, stride: Any) -> Code:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        cells = _cells(context, builder, like, array, *values[1:])
+        return cgutils.pack_array(
+            builder, [builder.zext(builder.load(cell, align=1), VECTOR) for cell in cells]
+        )
+
+    return like(like, array, types.intp, places, types.intp), emit
+
+
+@intrinsic
+def store(typing: Any, tile: Any, array: Any, base: Any, places: Any, stride: Any) -> Code:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        cells = _cells(context, builder, tile, array, *values[1:])
+        for vector, cell in zip(cgutils.unpack_tuple(builder, values[0]), cells, strict=True):
+            builder.store(builder.trunc(vector, cell.type.pointee), cell, align=1)
+
+    return types.void(tile, array, types.intp, places, types.intp), emit
+
+
+@intrinsic
+def dot(typing: Any, total: Any, weights: Any, array: Any, base: Any, places: Any) -> Code:
+    """Add to each lane its 4 int8 weights times the 4 bytes at its pixel's place."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        sums, rows = (cgutils.unpack_tuple(builder, tile) for tile in values[:2])
+        cells = _cells(context, builder, total, array, *values[2:], cgutils.intp_t(0))
+        quads = [builder.load(builder.bitcast(c, INT.as_pointer()), align=1) for c in cells]
+        operands = zip(sums, (_splat(builder, quad) for quad in quads), rows, strict=True)
+        return cgutils.pack_array(builder, [_dot(builder, *each) for each in operands])
+
+    return total(total, weights, array, types.intp, places), emit
+
+
+@intrinsic
+def fetch_add(typing: Any, array: Any, index: Any, amount: Any) -> Code:
+    """Add to an element atomically, and return what it held."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        element = builder.gep(_data(context, builder, array, values[0]), [values[1]])
+        return builder.atomic_rmw("add", element, values[2], "seq_cst")
+
+    return array.dtype(array, types.intp, array.dtype), emit
+
+
+def _lanewise(function: Callable[..., Any], apply: Callable[[Any, Any, Any], Any]) -> None:
+    """Define `function(tile, tile or integer)`."""
+
+    @intrinsic
+    def operation(typing: Any, left: Any, right: Any) -> Code:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            lefts = cgutils.unpack_tuple(builder, values[0])
+            if right == left:
+                rights = cgutils.unpack_tuple(builder, values[1])
+            else:
+                rights = [_splat(builder, values[1])] * len(lefts)
+            pairs = zip(lefts, rights, strict=True)
+            return cgutils.pack_array(builder, [apply(builder, a, b) for a, b in pairs])
+
+        return left(left, left if right == left else types.int32), emit
+
+    @overload(function, jit_options={"forceinline": True})
+    def _(left: Any, right: Any) -> Any:
+        def implementation(left: Any, right: Any) -> Any:
+            return operation(left, right)
+
+        return implementation if isinstance(left, Tile) else None
+
+
+def _quotient(builder: Any, dividend: Any, divisor: Any) -> Any:
+    # (n + 1/2)/θ is at least 1/(2θ) from a whole number, far more than float32's error here.
+    floats = ir.VectorType(ir.FloatType(), BLOCK)
+    reciprocal = builder.fdiv(floats([1.0] * BLOCK), builder.sitofp(divisor, floats))
+    centred = builder.fadd(builder.sitofp(dividend, floats), floats([0.5] * BLOCK))
+    return builder.fptosi(builder.fmul(centred, reciprocal), VECTOR)
+
+
+def larger(left: Any, right: Any) -> Any: ...
+def smaller(left: Any, right: Any) -> Any: ...
+
+
+_lanewise(operator.add, ir.IRBuilder.add)
+_lanewise(operator.sub, ir.IRBuilder.sub)
+_lanewise(operator.mul, ir.IRBuilder.mul)
+_lanewise(operator.rshift, ir.IRBuilder.ashr)
+_lanewise(operator.floordiv, _quotient)  # exact from 0 to 2^21
+_lanewise(operator.ge, lambda builder, a, b: builder.zext(builder.icmp_signed(">=", a, b), VECTOR))
+_lanewise(larger, lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b))
+_lanewise(smaller, lambda builder, a, b: builder.select(builder.icmp_signed("<", a, b), a, b))
+
+
+def _dot(builder: Any, total: Any, quads: Any, weights: Any) -> Any:
+    if TARGET.lanes == BLOCK:
+        return _call(builder, "avx512.vpdpbusd.512", VECTOR, total, quads, weights)
+    halves = []
+    for lanes in (range(8), range(8, 16)):
+        sums, x, w = (_shuffle(builder, v, v, lanes) for v in (total, quads, weights))
+        if TARGET.vnni:
+            halves.append(_call(builder, "avx512.vpdpbusd.256", sums.type, sums, x, w))
+            continue
+        # This saturates if two neighbouring products pass 16 bits; the plan rules that out.
+        octets, words = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
+        x, w = builder.bitcast(x, octets), builder.bitcast(w, octets)
+        pairs = _call(builder, "avx2.pmadd.ub.sw", words, x, w)
+        fours = _call(builder, "avx2.pmadd.wd", sums.type, pairs, words([1] * 16))
+        halves.append(builder.add(sums, fours))
+    return _shuffle(builder, halves[0], halves[1], range(BLOCK))
+
+
+def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
+    kind = ir.FunctionType(result, [operand.type for operand in operands])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
+    return builder.call(function, operands)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(list(lanes)))
+
+
+def _splat(builder: Any, value: Any) -> Any:
+    one = builder.insert_element(VECTOR(None), value, INT(0))
+    return _shuffle(builder, one, one, [0] * BLOCK)
+
+
+def _data(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return context.make_array(kind)(context, builder, array).data
+
+
+def _cells(
+    context: Any, builder: Any, tile: Tile, kind: Any, array: Any, base: Any, places: Any, step: Any
+) -> list[Any]:
+    """A pointer to the 16 elements of each of a tile's cells."""
+    data, offsets = _data(context, builder, kind, array), cgutils.unpack_tuple(builder, places)
+    vector = ir.VectorType(context.get_data_type(kind.dtype), BLOCK).as_pointer()
+    cells = []
+    for pixel, block in tile.cells:
+        start = builder.add(base, builder.mul(step, cgutils.intp_t(block)))
+        element = builder.gep(builder.gep(data, [offsets[pixel]]), [start])
+        cells.append(builder.bitcast(element, vector))
+    return cells

@@ -1,0 +1,37 @@
+"""The backends by name. Each is imported only when it is asked for."""
+
+from typing import Any
+
+from neurodet.backends.base import Backend, Job
+from neurodet.errors import NeurodetError
+from neurodet.netx.file import NetFile
+
+BACKENDS = ("native", "lava", "netx", "loihi", "numpy", "torch")
+
+
+def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
+    if name not in BACKENDS:
+        raise NeurodetError(f"the backend must be one of {', '.join(BACKENDS)}, not {name!r}")
+    if name == "lava":
+        from neurodet.backends.lava.backend import LavaBackend
+
+        return LavaBackend(job, **options)
+    if name in ("netx", "loihi"):
+        from neurodet.backends.lava.backend import StockBackend
+
+        return StockBackend(job, file, chip=name == "loihi", **options)
+    if options:
+        raise NeurodetError(f"the {name} backend has no option `{next(iter(options))}`")
+    if name == "numpy":
+        from neurodet.backends.reference import NumpyBackend
+
+        return NumpyBackend(job)
+    from neurodet.backends.native.isa import ISA
+
+    if name == "native" and ISA:
+        from neurodet.backends.native.engine import NativeBackend
+
+        return NativeBackend(job)
+    from neurodet.backends.portable import TorchBackend
+
+    return TorchBackend(job)
