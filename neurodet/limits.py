@@ -23,3 +23,11 @@ def check_side(side: int) -> None:
     check("the input size", side, INPUT_SIDE, least=32)
     if side % 32:
         raise NeurodetError(f"the input size must be a multiple of 32, not {side}")
+
+
+def check_version(version: int, newest: int) -> None:
+    if version > newest:
+        raise NeurodetError(
+            f"it has format version {version}, and this neurodet reads up to {newest}: "
+            "upgrade neurodet"
+        )

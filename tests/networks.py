@@ -1,13 +1,17 @@
 """Small integer networks for tests, and the integer arithmetic written a second time."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 
+from neurodet.backends.model import SpikingModel
 from neurodet.graph.architectures import Builder
 from neurodet.graph.blueprint import Blueprint
 from neurodet.graph.network import Network, Neurons, Readout, peaks
 from neurodet.graph.nodes import IMAGE, Conv, Pool, Upsample
+from neurodet.netx.file import NetFile
 
 
 def blueprint_of(graph, size=32):
@@ -123,3 +127,7 @@ def assert_same(actual, expected):
         assert ours.keys() == theirs.keys()
         for name in theirs:
             np.testing.assert_array_equal(ours[name], theirs[name], name)
+
+
+def model_of(network):
+    return SpikingModel(NetFile.of(network, Path("test.net")))

@@ -11,10 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from neurodet.backends.base import Aligner, Job
-from neurodet.backends.circuit import Circuit, gather
+from neurodet.backends.circuit import Circuit, fastest_stepper, gather
 from neurodet.backends.native.engine import NativeBackend
-from neurodet.backends.native.machine import Machine
-from neurodet.backends.native.plan import Plan
 from neurodet.backends.parts import whole
 from neurodet.backends.portable import TorchBackend
 from neurodet.backends.reference import NumpyBackend
@@ -60,7 +58,7 @@ def test_kernels_equal_numpy(job):
 @given(jobs())
 def test_kernels_equal_numpy_one_step_at_a_time(job):
     images, aligner = frames(inputs(job)), Aligner(job.lags)
-    circuit = Circuit(whole(job), lambda part: Machine(Plan(part), chunk=1))
+    circuit = Circuit(whole(job), fastest_stepper)
     periods = (gather(job, circuit.steps(frame)) for frame in aligner.flushed(images))
     assert_same(filter(None, map(aligner.push, periods)), NumpyBackend(job).stream(images))
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from neurodet.backends.arrays import ArrayStepper
 from neurodet.backends.base import Job, Outputs
 from neurodet.backends.parts import Part
 from neurodet.graph.nodes import IMAGE
@@ -15,6 +16,17 @@ from neurodet.graph.nodes import IMAGE
 class Stepper(Protocol):
     def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> Outputs:
         """Take step number `step` of a frame. The image comes in the first, heads in the last."""
+
+
+def fastest_stepper(part: Part) -> Stepper:
+    from neurodet.backends.native.isa import ISA
+
+    if ISA is None:
+        return ArrayStepper(part)
+    from neurodet.backends.native.machine import Machine
+    from neurodet.backends.native.plan import Plan
+
+    return Machine(Plan(part), chunk=1)
 
 
 class Circuit:

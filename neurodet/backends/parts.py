@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodet.backends.base import Job
 from neurodet.graph.nodes import IMAGE, Concat, Node, Shape
-from neurodet.graph.schedule import delays
+from neurodet.graph.schedule import Schedule, delays
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,13 @@ class Part:
 
 def whole(job: Job) -> Part:
     return split(job, 1)[0]
+
+
+def prefix(job: Job, last: str) -> Part:
+    """The nodes up to `last`, computing its counts in one step."""
+    names = list(job.graph.by_name)
+    graded = replace(job, schedule=Schedule("graded", 1))
+    return _part(graded, set(names[: names.index(last) + 1]), [IMAGE], [last])
 
 
 def split(job: Job, count: int | None) -> list[Part]:

@@ -41,13 +41,12 @@ class Schedule:
         """What a head's sum over a frame is multiplied by."""
         return levels / self.steps if self.name == "rate" else 1.0
 
-    def lag(self, graph: Graph) -> int:
-        """How many further frames go in before a frame's heads are out."""
-        return max(graph.depths.values()) if self.name == "exact" else 0
+    def latency(self, graph: Graph) -> int:
+        """The steps from a frame going in to its heads being complete."""
+        return self.steps * (1 + max(graph.depths.values()) * (self.name == "exact"))
 
     def describe(self, graph: Graph) -> str:
-        latency = self.steps * (1 + self.lag(graph))
-        return f"{self.name}: {self.steps} steps a frame, latency {latency} steps"
+        return f"{self.name}, {self.steps} steps a frame, latency {self.latency(graph)} steps"
 
 
 def delays(graph: Graph, depths: dict[str, int]) -> dict[tuple[str, str], int]:

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from neurodet import limits
-from neurodet.errors import NeurodetError
 from neurodet.files import atomic
 from neurodet.graph.blueprint import Blueprint
 from neurodet.models.detector import Detector
@@ -35,11 +34,7 @@ def pack(detector: Detector, half: bool = False) -> dict[str, Any]:
 
 
 def unpack(content: dict[str, Any]) -> Detector:
-    if content["version"] > VERSION:
-        raise NeurodetError(
-            f"it has format version {content['version']}, and this neurodet reads up to "
-            f"{VERSION}: upgrade neurodet"
-        )
+    limits.check_version(content["version"], VERSION)
     detector = Detector(Blueprint.from_json(content["blueprint"]))
     for layer in detector.hidden:
         settings = content["layers"][layer.node.name]

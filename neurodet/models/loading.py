@@ -12,18 +12,22 @@ from neurodet.models.upstream import import_upstream
 
 
 def load_detector(
-    path: Path, cfg: Path | None = None, names: Path | None = None, size: int | None = None
+    path: str | Path,
+    cfg: str | Path | None = None,
+    names: str | Path | None = None,
+    size: int | None = None,
 ) -> Detector:
     """Our checkpoint, an upstream YOLOv7 `.pt` or Darknet `.weights`. No code in it is run.
 
     `cfg` and `names` default to the files of those endings beside it.
     """
+    path = Path(path)
     if not path.is_file():
         raise NeurodetError(f"{path}: no such file")
     if path.suffix.lower() == ".net":
         raise NeurodetError(f"{path} is already exported; this needs the checkpoint it came from")
     if path.suffix.lower() == ".weights":
-        detector = import_darknet(path, cfg or path.with_suffix(".cfg"), _names(path, names))
+        detector = import_darknet(path, Path(cfg or path.with_suffix(".cfg")), _names(path, names))
     else:
         with reading(path, "checkpoint"):
             content = load_inert(path)
@@ -42,8 +46,8 @@ def load_detector(
     return detector
 
 
-def _names(weights: Path, names: Path | None) -> list[str] | None:
-    path = names or weights.with_suffix(".names")
+def _names(weights: Path, names: str | Path | None) -> list[str] | None:
+    path = Path(names or weights.with_suffix(".names"))
     if not (names or path.exists()):
         return None
     with reading(path, "list of class names"):

@@ -1,0 +1,102 @@
+"""The backends that run in Lava: our own Processes, or stock NetX blocks on the CPU or a chip."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+import numpy as np
+
+from neurodet.backends.base import Aligner, Backend, Job, Outputs, trains_of
+from neurodet.backends.circuit import fastest_stepper
+from neurodet.backends.lava import compat
+from neurodet.backends.lava.client import Worker
+from neurodet.backends.lava.specs import SpikingSpec, StockSpec
+from neurodet.backends.parts import prefix
+from neurodet.errors import NeurodetError
+from neurodet.graph.nodes import IMAGE
+from neurodet.netx.file import NetFile
+from neurodet.netx.layers import STATE_BITS, carriers, depths
+from neurodet.netx.offload import offloaded
+from neurodet.threads import thread_count
+
+
+class LavaBackend(Backend):
+    def __init__(self, job: Job, per_layer: bool = False) -> None:
+        super().__init__(job)
+        compat.require()
+        self.worker = Worker(SpikingSpec(job, None if per_layer else max(2, thread_count())))
+
+    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
+        aligner = Aligner(self.job.lags)
+        return filter(None, map(aligner.push, self.worker.exchange(aligner.flushed(frames))))
+
+    def close(self) -> None:
+        self.worker.close()
+
+
+class StockBackend(Backend):
+    """Runs the file's `/layer` part, one step to a frame.
+
+    `host_layers` of the first layers run outside Lava. With `stock_conv` nothing is swapped, and
+    even the convolutions are Lava's own, which are very slow.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        file: NetFile,
+        chip: bool = False,
+        host_layers: int = 0,
+        stock_conv: bool = False,
+    ) -> None:
+        super().__init__(job)
+        size = job.network.blueprint.size
+        if job.schedule.name == "rate":
+            raise NeurodetError("stock NetX layers compute the counts, so they cannot run `rate`")
+        if (job.height, job.width) != (size, size):
+            raise NeurodetError(
+                f"the file's stock layers take {size}x{size} inputs, not {job.height}x{job.width}: "
+                "export it again with --size"
+            )
+        layers = offloaded(file.form.layers, host_layers)
+        if chip and job.network.target != "loihi":
+            raise NeurodetError(f"{file.path} may overflow a chip: export it with --target loihi")
+        compat.require_loihi() if chip else compat.require("lava.lib.dl")
+        held, depth = carriers(layers), depths(layers)
+        self.taps = {name: held[name] for name in job.outputs}
+        self.lags = {name: depth[index] for name, index in self.taps.items()}
+        self.spec, self.entry = StockSpec(layers, self.taps, chip, stock_conv), layers[0].node
+        self.host = fastest_stepper(prefix(job, self.entry)) if host_layers else None
+        self.limit = file.form.step_limit
+        self.worker: Worker | None = None
+        self.room = 0
+        self.totals: Outputs = {}
+
+    def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
+        host, lag = self.host, max(self.lags.values())
+        inputs = (host.step(0, {IMAGE: frame})[self.entry] if host else frame for frame in frames)
+        for first in inputs:
+            if self.worker is None or self.room <= lag:
+                self.close()
+                self.worker, self.room = Worker(self.spec), self.limit
+                self.totals = dict.fromkeys(self.job.heads, np.zeros((), np.int32))
+            # An adder that only sees `room` steps of input cannot overflow while it drains either.
+            aligner, run = Aligner(self.lags), islice(inputs, max(0, self.room - lag - 1))
+            steps = map(self._step, self.worker.exchange(aligner.flushed(chain([first], run))))
+            yield from filter(None, map(aligner.push, steps))
+
+    def _step(self, outputs: Outputs) -> Outputs:
+        job, spare = self.job, 32 - STATE_BITS
+        self.room -= 1
+        # A head only accumulates, and may wrap, so its answer is its change modulo its width.
+        changes = {name: (outputs[name] - self.totals[name]) << spare >> spare for name in job.heads}
+        self.totals = outputs
+        steps, spikes = job.schedule.steps, {name: outputs[name] for name in job.probes}
+        if job.trains:
+            exact = job.schedule.name == "exact"
+            spikes = {name: trains_of(v, steps) if exact else v[None] for name, v in spikes.items()}
+        return changes | spikes
+
+    def close(self) -> None:
+        if self.worker:
+            self.worker.close()
+        self.worker = None

@@ -1,0 +1,1 @@
+"""Lava Processes and their models. Lava executes every file beside one, so nothing else is here."""

@@ -1,0 +1,28 @@
+"""A fast model for Lava's stock Conv Process, whose own calls SciPy for each pair of channels."""
+
+from functools import cached_property
+
+import numpy as np
+from lava.proc.conv.models import PyConvModelFixed
+from numpy.lib.stride_tricks import sliding_window_view
+
+
+class FastConvModel(PyConvModelFixed):
+    """Ports are (W, H, C), and the weight is [out, x, y, in] with its kernel flipped."""
+
+    @cached_property
+    def filters(self) -> np.ndarray:
+        rows = self.weight[:, ::-1, ::-1].reshape(self.groups.item(), -1, self.weight[0].size)
+        return np.ascontiguousarray(rows.transpose(0, 2, 1), np.float32)
+
+    def run_spk(self) -> None:
+        self.a_out.send(self.a_buf)
+        x = self.s_in.recv()
+        x = (x if self.num_message_bits.item() else x != 0).astype(np.float32)
+        x = np.pad(x, (*((side, side) for side in self.padding), (0, 0)))
+        x = x.reshape(*x.shape[:2], len(self.filters), -1)
+        windows = sliding_window_view(x, self.kernel_size, (0, 1))[:: self.stride[0], :: self.stride[1]]
+        patches = windows.transpose(2, 0, 1, 4, 5, 3).reshape(len(self.filters), -1, self.weight[0].size)
+        # Sums stay within 24 bits, so float32 holds them exactly.
+        sums = (patches @ self.filters).transpose(1, 0, 2).astype(np.int32, order="C")
+        self.a_buf = sums.reshape(self.a_out.shape)

@@ -1,0 +1,63 @@
+"""The network as a graph of Lava Processes whose neurons step through time.
+
+They run under Lava's asynchronous protocol: each takes a step as soon as its inputs for that step
+have arrived, so they work as a pipeline with no barrier between steps.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from lava.magma.core.run_configs import Loihi2SimCfg
+
+from neurodet.backends.base import Job
+from neurodet.backends.circuit import Circuit, fastest_stepper, gather
+from neurodet.backends.lava.processes.stage import Ports, Stage
+from neurodet.backends.lava.worker import Pipes
+from neurodet.backends.parts import Part, split
+from neurodet.graph.nodes import IMAGE
+
+
+def spiking_graph(job: Job, processes: int | None, pipes: Pipes) -> tuple[Stage, Loihi2SimCfg]:
+    parts = split(job, processes)
+    # One throwaway step loads the kernels once, before Lava forks.
+    fastest_stepper(parts[0]).step(0, {IMAGE: np.zeros((job.height, job.width, 3), np.uint8)})
+
+    def feed(_: dict[str, Any], outputs: dict[str, Any]) -> None:
+        outputs[IMAGE].send(pipes.frames.recv())
+
+    def collect(inputs: dict[str, Any], _: dict[str, Any]) -> None:
+        last = job.schedule.steps - 1
+        steps = (job.probes if step < last else job.outputs for step in range(last + 1))
+        pipes.results.send(gather(job, ({n: inputs[n].recv() for n in names} for names in steps)))
+
+    stages = [
+        Stage("source", {}, _ports(job, [IMAGE]), feed),
+        *map(_layers, parts),
+        Stage("sink", _ports(job, job.outputs), {}, collect),
+    ]
+    senders = {name: port for stage in stages for name, port in stage.outputs.items()}
+    for stage in stages:
+        for name, port in stage.inputs.items():
+            senders[name].connect(port)
+    models = {stage: stage.make_model(lockstep=False) for stage in stages}
+    return stages[0], Loihi2SimCfg(exception_proc_model_map=models)
+
+
+def _layers(part: Part) -> Stage:
+    job, circuit = part.job, Circuit(part, fastest_stepper)
+
+    def frame(inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
+        for step in range(job.schedule.steps):
+            due = {name: port.recv() for name, port in inputs.items() if name != IMAGE or not step}
+            for name, spikes in circuit.step(step, due).items():
+                outputs[name].send(spikes)
+
+    return Stage(part.nodes[-1].name, _ports(job, part.inputs), _ports(job, part.outputs), frame)
+
+
+def _ports(job: Job, names: Iterable[str]) -> Ports:
+    return {
+        name: ((*job.shapes[name][1:], job.shapes[name][0]), np.int32 if name in job.heads else np.uint8)
+        for name in names
+    }

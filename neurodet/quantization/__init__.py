@@ -1,0 +1,1 @@
+"""From a QCFS detector to the integer network."""

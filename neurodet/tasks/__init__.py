@@ -1,0 +1,1 @@
+"""The Python twins of the commands that load, export, run and score a model."""
