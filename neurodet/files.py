@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from neurodet.errors import NeurodetError
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -18,3 +20,14 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_output(path: Path, *inputs: Path) -> None:
+    """Refuse, before any long work, an output that cannot be written or would replace an input."""
+    if path.is_dir():
+        raise NeurodetError(f"{path} is a folder; name a file to write")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise NeurodetError(f"{path} is an input too; choose another name for the output")
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise NeurodetError(f"cannot write {path}: {folder} is not a writable folder")

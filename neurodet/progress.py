@@ -18,7 +18,9 @@ def note(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def track(items: Iterable[T], description: str, total: int | None = None) -> Generator[T, None, None]:
+def track(
+    items: Iterable[T], description: str, total: int | None = None
+) -> Generator[T, None, None]:
     """Iterate with a bar when someone is watching a terminal."""
     if not (leading() and sys.stderr.isatty()):
         yield from items

@@ -28,7 +28,7 @@ class Job:
     probes: tuple[str, ...] = ()
     """The nodes whose spikes are wanted too."""
     trains: bool = True
-    """Whether a probe gives every step, [steps, h, w, channels], or the sum over the frame."""
+    """Whether a probe, which must then be a conv, gives [steps, h, w, channels] or their sum."""
 
     def __post_init__(self) -> None:
         neurons = sum(max(c, 16) * h * w for c, h, w in self.shapes.values())

@@ -61,10 +61,14 @@ class Circuit:
 def gather(job: Job, steps: Iterable[Outputs]) -> Outputs:
     """One frame's outputs from those of its steps."""
     trains: dict[str, list[np.ndarray]] = {name: [] for name in job.probes}
+    wide = np.min_scalar_type(255 * job.schedule.steps)
     for outputs in steps:
         for name, train in trains.items():
-            train.append(outputs[name])
-            if len(train) > 1 and not job.trains:
-                train[:] = [np.add(*train, dtype=np.int32)]
+            if train and not job.trains:
+                train[0] += outputs[name]
+            else:
+                train.append(
+                    outputs[name] if job.trains else outputs[name].astype(wide, copy=False)
+                )
     probes = {name: np.stack(train) if job.trains else train[0] for name, train in trains.items()}
     return {name: outputs[name] for name in job.heads} | probes

@@ -9,7 +9,6 @@ import numpy as np
 from neurodet.backends.base import Backend, Job, Outputs
 from neurodet.backends.registry import start
 from neurodet.detection.model import Heads, Model, Source, frames_of
-from neurodet.graph.network import Network
 from neurodet.graph.schedule import Schedule
 from neurodet.netx.file import NetFile
 
@@ -19,10 +18,8 @@ class SpikingModel(Model):
 
     def __init__(self, file: NetFile) -> None:
         self.file, self.network = file, file.network
-        self.blueprint = self.network.blueprint
+        self.blueprint, self.levels = self.network.blueprint, self.network.levels
         self._running: dict[str, tuple[Any, Backend]] = {}
-
-    network: Network
 
     def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
         network = self.network

@@ -91,7 +91,9 @@ def _images(entry: str, root: Path, home: Path) -> list[Path]:
     if place.is_dir():
         return images_in(place)
     lines = [_portable(line) for line in place.read_text("utf-8-sig").splitlines() if line.strip()]
-    return [place.parent / line if (place.parent / line).exists() else root / line for line in lines]
+    return [
+        place.parent / line if (place.parent / line).exists() else root / line for line in lines
+    ]
 
 
 def _label_file(image: Path) -> Path:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from neurodet.data.dataset import Dataset, Sample
+from neurodet.data.dataset import Dataset, Label, Sample
 from neurodet.detection.decode import Boxes, Selection
 from neurodet.detection.metrics import Scores, score
 from neurodet.detection.model import Model
@@ -39,3 +39,15 @@ def evaluate(
         raise NeurodetError(unreadable[0] if unreadable else "the data has no objects to score")
     samples, boxes = zip(*pairs, strict=True)
     return replace(score(Dataset(dataset.classes, samples), boxes), unreadable=unreadable)
+
+
+def labelled_by(model: Model, images: Dataset) -> Dataset:
+    """The images, with the model's confident detections as their labels."""
+    samples = []
+    for result in outcomes(model, images.samples):
+        if not isinstance(result, str):
+            sample, boxes = result
+            sure = boxes.scores > Selection.confidence
+            found = zip(boxes.categories[sure].tolist(), boxes.corners[sure].tolist(), strict=True)
+            samples.append(Sample(sample.image, tuple(Label(k, tuple(box)) for k, box in found)))
+    return Dataset(model.classes, tuple(samples))

@@ -24,6 +24,8 @@ Source = str | Path | np.ndarray | Image.Image
 Heads = list[np.ndarray]
 """One frame's heads, each float32 [channels, height, width]."""
 
+Fitted = tuple[np.ndarray, Placement]
+
 
 @dataclass(frozen=True)
 class Detection:
@@ -48,6 +50,8 @@ class Model(ABC):
     """A detector that is ready to run. `how` stands for `backend`, `schedule` and `steps`."""
 
     blueprint: Blueprint
+    levels: int | None
+    """L, or None for a float detector."""
 
     @abstractmethod
     def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
@@ -107,7 +111,7 @@ class Model(ABC):
         waiting: deque[Placement | NeurodetError] = deque()
 
         def frames() -> Iterator[np.ndarray]:
-            for fitted in parallel_map(self._fit_or_fail, images, thread_count()):
+            for fitted in self.fitted(images):
                 if isinstance(fitted, NeurodetError):
                     waiting.append(fitted)
                 else:
@@ -127,11 +131,16 @@ class Model(ABC):
         )
         return [Detection(self.classes[i], score, tuple(box)) for i, score, box in rows]
 
-    def _fit_or_fail(self, image: Source) -> tuple[np.ndarray, Placement] | NeurodetError:
-        try:
-            return fit(pixels_of(image), self.blueprint.size, self.blueprint.resize)
-        except NeurodetError as error:
-            return error
+    def fitted(self, images: Iterable[Source]) -> Iterator[Fitted | NeurodetError]:
+        """Each image as the network sees it, or why it cannot be read."""
+
+        def fit_or_fail(image: Source) -> Fitted | NeurodetError:
+            try:
+                return fit(pixels_of(image), self.blueprint.size, self.blueprint.resize)
+            except NeurodetError as error:
+                return error
+
+        return parallel_map(fit_or_fail, images, thread_count())
 
 
 def frames_of(images: Iterable[Source], blueprint: Blueprint) -> Iterator[np.ndarray]:

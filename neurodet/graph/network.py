@@ -37,7 +37,7 @@ class Readout:
     scale: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """Building one proves that no input can overflow its target."""
 

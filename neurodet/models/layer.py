@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from neurodet.graph.nodes import Conv
 from neurodet.models.qcfs import staircase
 
-
 MOMENTUM = 0.03
 
 

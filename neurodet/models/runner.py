@@ -17,7 +17,7 @@ BATCH_PIXELS = 8 * 224 * 224
 class FloatModel(Model):
     def __init__(self, detector: Detector) -> None:
         self.detector = detector.eval()
-        self.blueprint = detector.blueprint
+        self.blueprint, self.levels = detector.blueprint, detector.levels
 
     def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
         if given := [name for name, value in how.items() if value is not None]:

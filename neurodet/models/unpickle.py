@@ -56,7 +56,9 @@ _GLOBALS = {
     "torch._utils._rebuild_parameter": lambda data, *_: data,
     "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
     **dict.fromkeys(("pathlib.PosixPath", "pathlib.WindowsPath", "numpy.dtype"), _Unused),
-    **dict.fromkeys(("numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar"), _Unused),
+    **dict.fromkeys(
+        ("numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar"), _Unused
+    ),
 }
 
 
@@ -82,6 +84,8 @@ def load_inert(path: Path) -> Any:
         limits.check("its size in bytes", sum(e.file_size for e in entries), limits.FILE_BYTES)
         # `torch.load` would hand a TorchScript archive to its interpreter.
         if any(entry.filename.endswith("constants.pkl") for entry in entries):
-            raise NeurodetError("it is a TorchScript program; use the checkpoint it was traced from")
+            raise NeurodetError(
+                "it is a TorchScript program; use the checkpoint it was traced from"
+            )
         file.seek(0)
         return torch.load(file, map_location="cpu", pickle_module=_PICKLE, weights_only=False)

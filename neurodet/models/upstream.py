@@ -70,7 +70,9 @@ def _from_modules(model: Stub, names: Sequence[str] | None) -> Detector:
         # Fusing folds the implicit layers into the heads, keeps them, and swaps `forward`.
         state = {key: value for key, value in state.items() if not key.endswith(".implicit")}
     detector = _filled(net.graph(), state, names or stored, activations)
-    for layer, module in zip(detector.hidden, (m for m in modules if m.kind == "Conv"), strict=True):
+    for layer, module in zip(
+        detector.hidden, (m for m in modules if m.kind == "Conv"), strict=True
+    ):
         if layer.norm:
             layer.norm.eps = float(module.bn.eps)
     return detector

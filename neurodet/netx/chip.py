@@ -2,7 +2,7 @@
 
 Intel's compiler is not public. Its log for the YOLO-KP tutorial shows that it cuts a convolution
 into tiles, one to a core: a power of two wide, as high as a divisor of the grid, and a power of
-two of channels deep. The largest tile within the two capacities below gives that log's 574 cores.
+two of channels deep. The largest tile within the two capacities below gives 573 of that log's 574 cores.
 """
 
 import math
@@ -27,7 +27,9 @@ class Footprint:
     cores: int = 0
 
     def __add__(self, other: "Footprint") -> "Footprint":
-        return Footprint(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+        return Footprint(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
     @property
     def chips(self) -> int:

@@ -68,18 +68,24 @@ class _Builder:
             bias = comparator_biases(layer.bias, layer.threshold, copies).ravel().astype(np.int32)
         role: Role = "total" if conv.is_head else "compare"
         shape, weight = (channels * copies, h, w), weight.repeat(copies, 0)
-        made = StockLayer(role, conv.name, sources, shape, copies, weight, bias, conv.stride, conv.padding)
+        made = StockLayer(
+            role, conv.name, sources, shape, copies, weight, bias, conv.stride, conv.padding
+        )
         return _Piece(self._append(made), copies)
 
     def _pool(self, pool: Pool, piece: _Piece) -> _Piece:
         source, window = self.layers[piece.index], np.ones((pool.kernel, pool.kernel), int)
         if pool.kind == "avg":
             gain = self.network.gains[pool.name]
-            return self._add(pool.name, piece, np.full((1, source.copies, 1, 1), gain) * window, pool)
+            return self._add(
+                pool.name, piece, np.full((1, source.copies, 1, 1), gain) * window, pool
+            )
         if source.role != "compare":
             bias = np.tile(-np.arange(piece.peak), source.shape[0])
             levels = np.ones((piece.peak, 1, 1, 1))
-            piece = _Piece(self._grouped("compare", source.node, piece, levels, bias=bias), piece.peak)
+            piece = _Piece(
+                self._grouped("compare", source.node, piece, levels, bias=bias), piece.peak
+            )
         block = np.eye(piece.peak)[:, :, None, None] * window
         return _Piece(self._grouped("compare", pool.name, piece, block, pool), piece.peak)
 
@@ -87,7 +93,9 @@ class _Builder:
         source = self.layers[piece.index]
         four = self._add(node.name, piece, np.full((4, source.copies, 1, 1), PLAIN_SUM))
         shape = (source.shape[0] // source.copies, *self.shapes[node.name][1:])
-        return _Piece(self._append(StockLayer("unpool", node.name, (four.index,), shape)), four.peak)
+        return _Piece(
+            self._append(StockLayer("unpool", node.name, (four.index,), shape)), four.peak
+        )
 
     def _counts(self, piece: _Piece) -> _Piece:
         return self._delayed(piece, int(self.layers[piece.index].copies > 1))

@@ -39,7 +39,9 @@ class NetFile:
     @classmethod
     def of(cls, network: Network, path: Path) -> "NetFile":
         form, buffer = comparator_form(network), io.BytesIO()
-        layers = {name: vars(layer) for name, layer in {**network.neurons, **network.readouts}.items()}
+        layers = {
+            name: vars(layer) for name, layer in {**network.neurons, **network.readouts}.items()
+        }
         own = {
             "version": VERSION,
             "blueprint": network.blueprint.to_json(),
@@ -91,10 +93,12 @@ class NetFile:
 
 
 def _layer(fields: dict[str, Any]) -> StockLayer:
-    geometry = {name: int(np.ravel(fields[name])[0]) for name in ("stride", "padding", "groups") if name in fields}
-    sources, shape = tuple(fields["sources"].tolist()), tuple(fields["shape"].tolist())
-    weights = fields.get("weight"), fields.get("bias")
-    return StockLayer(fields["role"], fields["node"], sources, shape, int(fields["copies"]), *weights, **geometry)
+    numbers = ("copies", "stride", "padding", "groups")
+    return StockLayer(
+        **{name: fields.get(name) for name in ("role", "node", "weight", "bias", "neuron")},
+        **{name: tuple(fields[name].tolist()) for name in ("sources", "shape")},
+        **{name: int(np.ravel(fields[name])[0]) for name in numbers if name in fields},
+    )
 
 
 def _write(group: h5py.Group, values: Mapping[str, Any], **filters: Any) -> None:

@@ -33,6 +33,8 @@ class StockLayer:
     stride: int = 1
     padding: int = 0
     groups: int = 1
+    neuron: dict[str, Any] | None = None
+    """As read from a file. By default, that of its role."""
 
     @property
     def has_neurons(self) -> bool:
@@ -52,7 +54,7 @@ class StockLayer:
             geometry = {"stride": self.stride, "padding": self.padding, "dilation": 1}
             fields |= {name: np.array([value] * 2) for name, value in geometry.items()}
             fields |= {"groups": np.int64(self.groups), "weight": self.weight}
-            fields |= {"neuron": NEURONS[self.role]}
+            fields |= {"neuron": self.neuron or NEURONS[self.role]}
         return fields | ({} if self.bias is None else {"bias": self.bias})
 
 

@@ -29,7 +29,9 @@ def round_neurons(
     """Integer neurons whose count is `clip(floor(W·x + b + 1/2), 0, L)`, as nearly as can be."""
     rows = weight.reshape(len(weight), -1)
     reach = np.repeat(peak, rows.shape[1] // len(peak))
-    least, most = (np.floor(bias + side(rows, 0) @ reach + 0.5) for side in (np.minimum, np.maximum))
+    least, most = (
+        np.floor(bias + side(rows, 0) @ reach + 0.5) for side in (np.minimum, np.maximum)
+    )
     # A channel that no input can move needs no weights, however odd its values are.
     constant = least.clip(0, levels) == most.clip(0, levels)
     weight, bias = weight * ~_column(constant), np.where(constant, least.clip(0, levels), bias)
@@ -49,7 +51,9 @@ def round_neurons(
         scale = np.where(scale < 1, scale, np.floor(scale))
         threshold = np.maximum(scale, 1).astype(np.int64)
         integers[pending] = _round(weight[pending] * _column(scale[pending]))
-        offset = np.floor(scale * centre + threshold * (levels + 1) / 2).astype(int) - threshold // 2
+        offset = (
+            np.floor(scale * centre + threshold * (levels + 1) / 2).astype(int) - threshold // 2
+        )
         pending = largest_current(integers, peak) > target.current
         pending |= np.abs(comparator_biases(offset, threshold, levels)).max(1) > target.bias
         scale[pending] *= 0.98
@@ -76,16 +80,25 @@ def _round(weight: np.ndarray) -> np.ndarray:
 
     Neighbouring inputs are alike and never negative, so errors that sum to zero mostly cancel.
     """
-    kernels = weight.reshape(len(weight), -1, weight[0, 0].size if weight.shape[2] > 1 else weight.shape[1])
+    kernels = weight.reshape(
+        len(weight), -1, weight[0, 0].size if weight.shape[2] > 1 else weight.shape[1]
+    )
     floors = np.floor(kernels)
     fractions = kernels - floors
     ups = np.diff(fractions.sum(2).cumsum(1).round(), axis=1, prepend=0)
     ranks = np.argsort(np.argsort(-fractions, 2), 2)
-    return (floors + (ranks < ups[..., None])).clip(-WEIGHT, WEIGHT).astype(np.int8).reshape(weight.shape)
+    return (
+        (floors + (ranks < ups[..., None]))
+        .clip(-WEIGHT, WEIGHT)
+        .astype(np.int8)
+        .reshape(weight.shape)
+    )
 
 
 def _loss(weight: np.ndarray, rounded: np.ndarray, ceilings: dict[str, np.ndarray]) -> Loss:
-    norms, errors = (np.linalg.norm(w.reshape(len(w), -1), axis=1) for w in (weight, rounded - weight))
+    norms, errors = (
+        np.linalg.norm(w.reshape(len(w), -1), axis=1) for w in (weight, rounded - weight)
+    )
     live = norms > 0
     tightest = np.argmin(list(ceilings.values()), 0)[live]
     limit = list(ceilings)[np.bincount(tightest, minlength=1).argmax()]

@@ -10,9 +10,7 @@ from neurodet.netx.file import NetFile
 ModelOrPath = Model | str | Path
 
 
-def load(
-    path: str | Path, cfg: str | Path | None = None, names: str | Path | None = None
-) -> Model:
+def load(path: str | Path, cfg: str | Path | None = None, names: str | Path | None = None) -> Model:
     """A `.net` file, our checkpoint, an upstream YOLOv7 `.pt` or Darknet `.weights`.
 
     `cfg` and `names` default to the files with those endings beside it. No code in it is run.

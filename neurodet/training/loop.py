@@ -1,6 +1,7 @@
 """The training loop that `train` and `convert` share."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from neurodet import limits
 from neurodet.errors import NeurodetError
 from neurodet.models.detector import Detector, Watcher
 from neurodet.progress import track
@@ -35,6 +37,12 @@ class Recipe:
     sparsity: float = 0.0
     """The loss for one synaptic operation per multiply-accumulate of the dense network."""
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        limits.check("the number of epochs", self.epochs, 100_000, least=0)
+        limits.check("the batch size", self.batch, 4096, least=2)
+        if not (0 < self.rate < math.inf and 0 <= self.sparsity < math.inf and self.seed >= 0):
+            raise NeurodetError("the rate must be positive, and sparsity and seed not negative")
 
 
 class Trainer:

@@ -29,7 +29,7 @@ from neurodet.training.history import SCORES, Row, plot_history, write_history
 from neurodet.training.loop import Recipe, Trainer
 from neurodet.training.loss import detection_loss
 
-RATE = 0.025
+RATE, TUNING_RATE = 0.025, 0.012
 FIRST_CEILING = 2.4
 """The λ that best fits the positive half of a batch norm's first output, at L = 4."""
 MOST_EVALUATIONS = 20
@@ -48,11 +48,13 @@ def train(
     width: float | None = None,
     epochs: int = 100,
     batch: int = 16,
-    rate: float = RATE,
+    rate: float | None = None,
     sparsity: float = 0.0,
     augment: Style | None = None,
     seed: int = 0,
     resume: bool = False,
+    cfg: str | Path | None = None,
+    names: str | Path | None = None,
 ) -> Path:
     """Train `model` from random weights, or go on from `init`, and return `out/best.pt`.
 
@@ -60,11 +62,9 @@ def train(
     `sparsity` weighs the penalty on synaptic operations.
     """
     limits.check("the number of epochs", epochs, 100_000)
-    limits.check("the batch size", batch, 4096, least=2)
-    if not (rate > 0 and sparsity >= 0 and seed >= 0):
-        raise NeurodetError("the rate must be positive, and sparsity and seed not negative")
     if sparsity and activation != "qcfs":
         raise NeurodetError("sparsity is a penalty on spikes, so it needs the QCFS activation")
+    rate = (TUNING_RATE if init else RATE) if rate is None else rate
     out, recipe = Path(out), Recipe(epochs, rate, batch, sparsity, seed)
     training, validation = open_dataset(data, "train"), open_dataset(data, "val")
     style = augment or guess_style(training)
@@ -76,7 +76,8 @@ def train(
     if saved:
         detector = checkpoint.unpack(saved)
     else:
-        detector = _first_weights(training, style, model, init, size, width)
+        trained = load_detector(init, cfg, names, size) if init else None
+        detector = _first_weights(training, style, model, trained, size, width)
         if activation == "qcfs":
             detector = _spiking(detector, training, levels, pool, trained=init is not None)
         else:
@@ -146,20 +147,24 @@ def _first_weights(
     training: Dataset,
     style: Style,
     model: str | None,
-    init: str | Path | None,
+    init: Detector | None,
     size: int | None,
     width: float | None,
 ) -> Detector:
     if model is not None and model not in ARCHITECTURES or not (model or init):
-        raise NeurodetError(f"choose a model, {' or '.join(ARCHITECTURES)}, or weights to start from")
+        raise NeurodetError(
+            f"choose a model, {' or '.join(ARCHITECTURES)}, or weights to start from"
+        )
     if width is not None and (init or not 0 < width <= 4):
-        raise NeurodetError("the width must be above 0 and at most 4, and cannot change with --init")
+        raise NeurodetError(
+            "the width must be above 0 and at most 4, and cannot change with --init"
+        )
     if not init:
         detector = start.fresh(ARCHITECTURES[str(model)](training.classes, size or 224, width or 1))
     else:
-        detector = load_detector(Path(init), size=size)
+        detector = init
         if model and ARCHITECTURES[model](["any"]).decoding != detector.blueprint.decoding:
-            raise NeurodetError(f"{init} is not a {model} detector")
+            raise NeurodetError(f"the weights to start from are not a {model} detector")
         if not training.unknown_classes(detector.blueprint.classes):
             return detector
         detector = start.with_new_heads(detector, training.classes)

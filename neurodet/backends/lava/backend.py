@@ -88,7 +88,9 @@ class StockBackend(Backend):
         job, spare = self.job, 32 - STATE_BITS
         self.room -= 1
         # A head only accumulates, and may wrap, so its answer is its change modulo its width.
-        changes = {name: (outputs[name] - self.totals[name]) << spare >> spare for name in job.heads}
+        changes = {
+            name: (outputs[name] - self.totals[name]) << spare >> spare for name in job.heads
+        }
         self.totals = outputs
         steps, spikes = job.schedule.steps, {name: outputs[name] for name in job.probes}
         if job.trains:

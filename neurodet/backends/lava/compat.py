@@ -50,7 +50,10 @@ def import_lava() -> None:
 
     # Lava sets the start method as it is imported, which fails once anything else has.
     start_method = partial(multiprocessing.set_start_method, force=True)
-    with patch("dataclasses.dataclass", dataclass), patch("multiprocessing.set_start_method", start_method):
+    with (
+        patch("dataclasses.dataclass", dataclass),
+        patch("multiprocessing.set_start_method", start_method),
+    ):
         importlib.import_module("lava.magma.compiler.compiler")
 
     # The stock Conv keeps its geometry in int8, which overflows on NumPy 2 from a size of 128.

@@ -21,7 +21,8 @@ from neurodet.graph.nodes import IMAGE
 def spiking_graph(job: Job, processes: int | None, pipes: Pipes) -> tuple[Stage, Loihi2SimCfg]:
     parts = split(job, processes)
     # One throwaway step loads the kernels once, before Lava forks.
-    fastest_stepper(parts[0]).step(0, {IMAGE: np.zeros((job.height, job.width, 3), np.uint8)})
+    blank = np.zeros((job.height, job.width, 3), np.uint8)
+    Circuit(parts[0], fastest_stepper).step(0, {IMAGE: blank})
 
     def feed(_: dict[str, Any], outputs: dict[str, Any]) -> None:
         outputs[IMAGE].send(pipes.frames.recv())
@@ -58,6 +59,9 @@ def _layers(part: Part) -> Stage:
 
 def _ports(job: Job, names: Iterable[str]) -> Ports:
     return {
-        name: ((*job.shapes[name][1:], job.shapes[name][0]), np.int32 if name in job.heads else np.uint8)
+        name: (
+            (*job.shapes[name][1:], job.shapes[name][0]),
+            np.int32 if name in job.heads else np.uint8,
+        )
         for name in names
     }

@@ -80,7 +80,9 @@ class Plan:
                 self.spans[node.name] = [s for source in node.sources for s in self.spans[source]]
             elif node.name not in self.spans:
                 self.spans[node.name] = [self._route(node, s) for s in self.spans[node.sources[0]]]
-        rows = [tuple(op.get(field, 0) for field in kernels.OPERATION.names or ()) for op in self._ops]
+        rows = [
+            tuple(op.get(field, 0) for field in kernels.OPERATION.names or ()) for op in self._ops
+        ]
         self.ops = np.array(rows, kernels.OPERATION)
         self.constants = aligned(sum(map(len, self._constants)), np.int32)
         np.concatenate(self._constants, out=self.constants)

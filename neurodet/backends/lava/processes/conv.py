@@ -21,8 +21,12 @@ class FastConvModel(PyConvModelFixed):
         x = (x if self.num_message_bits.item() else x != 0).astype(np.float32)
         x = np.pad(x, (*((side, side) for side in self.padding), (0, 0)))
         x = x.reshape(*x.shape[:2], len(self.filters), -1)
-        windows = sliding_window_view(x, self.kernel_size, (0, 1))[:: self.stride[0], :: self.stride[1]]
-        patches = windows.transpose(2, 0, 1, 4, 5, 3).reshape(len(self.filters), -1, self.weight[0].size)
+        windows = sliding_window_view(x, self.kernel_size, (0, 1))[
+            :: self.stride[0], :: self.stride[1]
+        ]
+        patches = windows.transpose(2, 0, 1, 4, 5, 3).reshape(
+            len(self.filters), -1, self.weight[0].size
+        )
         # Sums stay within 24 bits, so float32 holds them exactly.
         sums = (patches @ self.filters).transpose(1, 0, 2).astype(np.int32, order="C")
         self.a_buf = sums.reshape(self.a_out.shape)

@@ -46,6 +46,8 @@ class Stage(AbstractProcess):
                 run_spk(model)
 
         base = PyLoihiProcessModel if lockstep else PyAsyncProcessModel
-        model = type("StageModel", (base,), self.port_types | {"run_spk": run_spk, "run_async": run_async})
+        model = type(
+            "StageModel", (base,), self.port_types | {"run_spk": run_spk, "run_async": run_async}
+        )
         protocol = LoihiProtocol if lockstep else AsyncProtocol
         return implements(Stage, protocol)(requires(CPU)(model))  # type: ignore[no-any-return]

@@ -1,0 +1,3 @@
+from neurodet.cli.main import main
+
+main()

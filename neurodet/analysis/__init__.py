@@ -1,0 +1,1 @@
+"""Proofs, energy figures, pictures and reports about an exported network."""

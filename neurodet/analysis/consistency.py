@@ -1,0 +1,42 @@
+"""Whether the two halves of a `.net` file describe the same network."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from neurodet.analysis.comparison import Row
+from neurodet.netx.comparators import comparator_form
+from neurodet.netx.file import NetFile
+
+
+def consistency(file: NetFile) -> list[Row]:
+    """For each node, the values in `/layer` against those that `/neurodet` implies."""
+    rows: dict[str, Row] = {}
+    expected = [layer.fields() for layer in comparator_form(file.network).layers]
+    for i, (wanted, stored) in enumerate(zip_longest(expected, file.groups, fillvalue={})):
+        node = wanted.get("node", "(extra)")
+        row = rows.setdefault(node, Row("file", "stored", node))
+        for path, ours, theirs in _values(f"/layer/{i}", wanted, stored):
+            same_shape = np.shape(ours) == np.shape(theirs)
+            wrong = np.atleast_1d(np.asarray(ours) != np.asarray(theirs) if same_shape else True)
+            row.neurons += wrong.size
+            row.differing += int(wrong.sum())
+            if row.differing and not row.first:
+                index = np.argwhere(wrong)[0].tolist()
+                channel = (
+                    f", channel {index[0] // wanted['copies']}"
+                    if path.endswith(("weight", "bias")) and wanted.get("copies")
+                    else ""
+                )
+                row.first = f"layer {node}{channel}: {path}{index} does not follow from /neurodet"
+    return list(rows.values())
+
+
+def _values(path: str, ours: Any, theirs: Any) -> Iterator[tuple[str, Any, Any]]:
+    if not (isinstance(ours, dict) and isinstance(theirs, dict)):
+        yield path, ours, theirs
+        return
+    for name in ours | theirs:
+        yield from _values(f"{path}/{name}", ours.get(name), theirs.get(name))

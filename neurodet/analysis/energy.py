@@ -1,0 +1,179 @@
+"""Modelled energy of a spiking network against the same network run densely."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodet.analysis.activity import Activity, measure
+from neurodet.analysis.operations import Work, comparator_work, effective_ops, schedule_work
+from neurodet.analysis.prices import PRICES, Prices, read_prices
+from neurodet.backends.model import SpikingModel
+from neurodet.data.dataset import Dataset
+from neurodet.data.discover import open_dataset
+from neurodet.errors import NeurodetError
+from neurodet.graph.network import Network
+from neurodet.graph.nodes import IMAGE
+from neurodet.progress import track
+from neurodet.tasks.loading import ModelOrPath, spiking
+
+NOTE = "Energy is modelled from counted operations and published costs. No hardware was measured."
+RATE_SHARE = 20
+"""`rate` is slower to run, so by default it is counted on one image in this many."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """One way to run the network: each layer's work on an average image."""
+
+    description: str
+    images: int
+    layers: dict[str, Work]
+
+    @property
+    def total(self) -> Work:
+        return sum(self.layers.values(), Work())
+
+
+@dataclass(frozen=True)
+class Energy:
+    """Figures are per image, and for the `exact` schedule unless they name a form."""
+
+    network: Network
+    activity: Activity
+    forms: dict[str, Form]
+    prices: dict[str, Prices]
+    unreadable: tuple[str, ...] = ()
+
+    @property
+    def macs(self) -> dict[str, int]:
+        return self.network.graph.macs(self.network.blueprint.size, self.network.blueprint.size)
+
+    def ann(self, price: str, layer: str | None = None) -> float:
+        """The dense network's picojoules."""
+        names = [layer] if layer else list(self.macs)
+        activations = sum(self.forms["graded"].layers[name].updates for name in names)
+        return self.prices[price].ann(sum(self.macs[name] for name in names), activations)
+
+    def ratios(self, form: str = "exact") -> dict[str, float]:
+        """The dense network's energy over the spiking one's. Below 1, spikes lose."""
+        work = self.forms[form].total
+        return {
+            name: self.ann(name) / max(p.spiking(work), 1e-9) for name, p in self.prices.items()
+        }
+
+    def firing_rate(self, form: str = "exact") -> float:
+        """Spikes per neuron and step, over all layers that spike."""
+        layers = [work for name, work in self.forms[form].layers.items() if name not in self._heads]
+        return sum(work.spikes for work in layers) / sum(work.updates for work in layers)
+
+    def break_even(self) -> dict[str, float]:
+        """The firing rate at which both cost the same, if all layers' rates change alike.
+
+        It is 0 where even a silent spiking network costs more.
+        """
+        work, rates = self.forms["exact"].total, {}
+        for name, prices in self.prices.items():
+            fixed = prices.spiking(Work(work.pixel_macs, updates=work.updates))
+            room = max(0.0, self.ann(name) - fixed) / max(prices.spiking(work) - fixed, 1e-9)
+            rates[name] = min(1.0, self.firing_rate() * room)
+        return rates
+
+    def layers(self) -> list[dict[str, Any]]:
+        rows = []
+        for conv in self.network.graph.convs:
+            name, first = conv.name, IMAGE in conv.sources
+            work = self.forms["exact"].layers[name]
+            rate = None if conv.is_head else work.spikes / work.updates
+            rows.append(
+                {
+                    "name": name,
+                    "ann_macs": self.macs[name],
+                    "synaptic_ops": work.binary_ops,
+                    "effective_ops": 0
+                    if first
+                    else effective_ops(self.network, self.activity.spikes, conv),
+                    "neuron_updates": work.updates,
+                    "firing_rate": rate,
+                    "sparsity": None if rate is None else 1 - rate,
+                    "ann_pj": {price: self.ann(price, name) for price in self.prices},
+                    "spiking_pj": {price: p.spiking(work) for price, p in self.prices.items()},
+                }
+            )
+        return rows
+
+    def to_json(self) -> dict[str, Any]:
+        work = self.forms["exact"].total
+        forms = {
+            name: {"description": form.description, "images": form.images, **asdict(form.total)}
+            | {"sparsity": 1 - self.firing_rate(name), "ratios": self.ratios(name)}
+            | {"layers": {layer: asdict(part) for layer, part in form.layers.items()}}
+            for name, form in self.forms.items()
+        }
+        return {
+            "ann_macs": sum(self.macs.values()),
+            "first_layer_macs": work.pixel_macs,
+            "synaptic_ops": work.binary_ops,
+            "neuron_updates": work.updates,
+            "sparsity": 1 - self.firing_rate(),
+            "firing_rate": self.firing_rate(),
+            "ratios": self.ratios(),
+            "break_even": self.break_even(),
+            "layers": self.layers(),
+            "forms": forms,
+            "images": self.activity.frames,
+            "note": NOTE,
+        }
+
+    @property
+    def _heads(self) -> list[str]:
+        return list(self.network.readouts)
+
+
+def energy(
+    model: ModelOrPath,
+    data: str | Path,
+    split: str = "val",
+    steps: int | None = None,
+    costs: str | Path | None = None,
+) -> Energy:
+    """Count the real spikes on a data set, and price them. Labels are not needed.
+
+    `steps` counts `rate` at that T on every image. `costs` adds the prices in a table.
+    """
+    prices = PRICES | ({"custom": read_prices(Path(costs))} if costs else {})
+    detector, images = spiking(model), open_dataset(data, split, labelled=False)
+    network, graph, unreadable = detector.network, detector.network.graph, dict[str, None]()
+    rate = detector.schedule("rate", steps)
+    counts = measure(detector, _frames(detector, images, unreadable))
+    sample = images if steps or unreadable else images.subset(math.ceil(len(images) / RATE_SHARE))
+    rates = measure(detector, _frames(detector, sample, unreadable), "rate", rate.steps)
+    forms = {
+        timing.name: Form(timing.describe(graph), seen.frames, schedule_work(network, seen, timing))
+        for timing, seen in (
+            (detector.schedule("exact"), counts),
+            (detector.schedule("graded"), counts),
+            (rate, rates),
+        )
+    }
+    stock = comparator_work(network, counts)
+    forms["comparator"] = Form(
+        "comparator, the stock layers that a chip runs", counts.frames, stock
+    )
+    return Energy(network, counts, forms, prices, tuple(unreadable))
+
+
+def _frames(
+    model: SpikingModel, images: Dataset, unreadable: dict[str, None]
+) -> Iterator[np.ndarray]:
+    files = (sample.image for sample in images.samples)
+    for fitted in track(model.fitted(files), "Counting spikes", len(images)):
+        if isinstance(fitted, NeurodetError):
+            unreadable[str(fitted)] = None
+        else:
+            yield fitted[0]
+    if len(unreadable) >= len(images):
+        raise NeurodetError(next(iter(unreadable)))

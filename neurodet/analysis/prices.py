@@ -1,0 +1,98 @@
+"""What each operation costs, in picojoules. `docs/energy.md` gives the sources."""
+
+import csv
+import math
+import re
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import yaml
+
+from neurodet.analysis.operations import Work
+from neurodet.errors import NeurodetError, reading
+
+FLOAT_MAC, FLOAT_ADD = 4.6, 0.9
+INT_MAC, INT_ADD = 0.3, 0.1
+SRAM_BYTE = 20 / 8
+POTENTIAL = 2 * 4 * SRAM_BYTE
+"""Reading and writing 32 bits."""
+
+
+@dataclass(frozen=True)
+class Prices:
+    ann_mac: float
+    synaptic_op: float
+    graded_op: float
+    pixel_mac: float
+    """In the spiking network's first layer."""
+    pool_op: float = 0
+    active_update: float = 0
+    idle_update: float = 0
+    ann_activation: float = 0
+
+    def spiking(self, work: Work) -> float:
+        return (
+            self.pixel_mac * work.pixel_macs
+            + self.synaptic_op * work.binary_ops
+            + self.graded_op * work.graded_ops
+            + self.pool_op * work.pool_ops
+            + self.active_update * work.spikes
+            + self.idle_update * (work.updates - work.spikes)
+        )
+
+    def ann(self, macs: float, activations: float) -> float:
+        return self.ann_mac * macs + self.ann_activation * activations
+
+
+# The dense int8 network reads a weight for each operation and keeps its sum in a register, where a
+# spike also has to fetch and store the potential that it adds to.
+_DENSE, _STORED, _EVENT = INT_MAC + SRAM_BYTE, 2 * SRAM_BYTE, SRAM_BYTE + POTENTIAL
+_UPDATE = INT_ADD + POTENTIAL
+PRICES = {
+    "fp32": Prices(FLOAT_MAC, FLOAT_ADD, FLOAT_MAC, FLOAT_MAC),
+    "int8": Prices(INT_MAC, INT_ADD, INT_MAC, INT_MAC),
+    "memory": Prices(
+        _DENSE, INT_ADD + _EVENT, INT_MAC + _EVENT, _DENSE, _UPDATE, _UPDATE, _UPDATE, _STORED
+    ),
+    "loihi": Prices(_DENSE, 23.6, 23.6, 23.6, 23.6, 81, 52, _STORED),
+}
+
+
+def read_prices(path: Path) -> Prices:
+    """A table of items and picojoules: a YAML or JSON mapping, or a CSV file of two columns."""
+    with reading(path, "cost table"):
+        if path.suffix.lower() in (".yaml", ".yml", ".json"):
+            rows = list(yaml.load(path.read_bytes(), yaml.BaseLoader).items())
+        else:
+            rows = _csv_rows(path.read_text("utf-8-sig"))
+        items, table = [field.name for field in fields(Prices)], {}
+        for name, text in rows:
+            item = name.strip().lower()
+            if item not in items or item in table:
+                raise NeurodetError(f"{name!r} is repeated, or is not one of {', '.join(items)}")
+            table[item] = _picojoules(item, text)
+        if not (table["ann_mac"] and table["synaptic_op"]):
+            raise NeurodetError("ann_mac and synaptic_op must be above zero")
+        return Prices(**{"graded_op": table["ann_mac"], "pixel_mac": table["ann_mac"]} | table)
+
+
+def _csv_rows(text: str) -> list[tuple[str, str]]:
+    lines = [
+        line
+        for line in text.splitlines()
+        if re.search(r"\w", line) and not line.startswith(("sep=", "#"))
+    ]
+    rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)
+    cells = [[cell for cell in row if cell.strip()] for row in rows]
+    if odd := [row for row in cells if len(row) != 2]:
+        raise NeurodetError(f"each row needs an item and a price, not {odd[0]}")
+    header = cells[0][0].strip().lower() == "item"
+    return [(name, price) for name, price in cells[header:]]
+
+
+def _picojoules(item: str, text: str) -> float:
+    if re.fullmatch(r"\s*[1-9]\d{0,2},\d{3}\s*", text):
+        raise NeurodetError(f"{item} is {text}, which could be thousands or a decimal: use a point")
+    if not 0 <= (value := float(text.replace(",", "."))) < math.inf:
+        raise NeurodetError(f"{item} must be zero or more picojoules, not {text}")
+    return value

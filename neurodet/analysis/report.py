@@ -1,0 +1,141 @@
+"""One self-contained HTML page about an exported network."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from neurodet.analysis import plots
+from neurodet.analysis.energy import NOTE, Energy, energy
+from neurodet.analysis.inspection import inspect
+from neurodet.backends.lava import compat
+from neurodet.backends.model import SpikingModel
+from neurodet.data.discover import open_dataset
+from neurodet.data.images import read_image
+from neurodet.detection.drawing import annotated
+from neurodet.detection.evaluation import evaluate
+from neurodet.detection.model import frames_of
+from neurodet.files import atomic, check_output
+from neurodet.tasks.loading import ModelOrPath, spiking
+
+SAMPLES = 8
+AGREEMENT_IMAGES = 2
+RASTER_STEPS = 16
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """One backend's heads and spikes against the native engine's."""
+
+    backend: str
+    schedule: str
+    values: int
+    differing: int
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    agreement: list[Agreement]
+    energy: Energy
+
+
+def report(
+    model: ModelOrPath,
+    data: str | Path,
+    out: str | Path = "report.html",
+    split: str = "val",
+    caption: str = "",
+) -> Report:
+    """Write the page. Without labels it has no scores. `caption` says what the data is."""
+    detector, out = spiking(model), Path(out)
+    check_output(out, detector.file.path, Path(data))
+    dataset = open_dataset(data, split, labelled=False)
+    scores = evaluate(detector, dataset) if dataset.labelled else None
+    costs = energy(detector, data, split)
+    files = [sample.image for sample in dataset.subset(SAMPLES).samples]
+    files = [
+        f
+        for f, fitted in zip(files, detector.fitted(files), strict=True)
+        if isinstance(fitted, tuple)
+    ]
+    agreement = _agreement(detector, files[:AGREEMENT_IMAGES])
+    spikes = detector.spikes(files[0])
+    figures = {
+        "exact": plots.raster(spikes),
+        "rate": plots.raster(detector.spikes(files[0], schedule="rate", steps=RASTER_STEPS)),
+        "maps": plots.activity_maps(spikes),
+        "rates": plots.layer_rates(costs),
+        "energy": plots.layer_energy(costs),
+    } | ({"curves": plots.pr_curves(scores)} if scores else {})
+    pictures = (
+        annotated(read_image(f), found)
+        for f, found in zip(files, detector.detect(files), strict=True)
+    )
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("neurodet.analysis", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    page = templates.get_template("report.html").render(
+        name=detector.file.path.name,
+        caption=caption or f"{Path(data).absolute().name}, {split} split",
+        model=inspect(detector),
+        scores=scores,
+        samples=[
+            (file.name, _jpeg(picture)) for file, picture in zip(files, pictures, strict=True)
+        ],
+        figures={name: _address("png", figure._repr_png_()) for name, figure in figures.items()},
+        agreement=agreement,
+        agreement_images=len(files[:AGREEMENT_IMAGES]),
+        install=None if compat.installed() else compat.INSTALL,
+        raster_steps=RASTER_STEPS,
+        energy=costs,
+        note=NOTE,
+    )
+    with atomic(out) as draft:
+        draft.write_text(page, "utf-8", "replace")
+    return Report(out, agreement, costs)
+
+
+def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:
+    frames, layers = list(frames_of(files, model.blueprint)), tuple(model.network.neurons)
+    runs = [("numpy", "graded"), ("numpy", "rate")] + [
+        ("lava", "exact"),
+        ("lava", "rate"),
+    ] * compat.installed()
+    rows = []
+    for backend, schedule in runs:
+        with model:
+            ours, theirs = (
+                model.outputs(frames, b, schedule, probes=layers) for b in ("native", backend)
+            )
+            pairs = [
+                (a[n].size, np.count_nonzero(a[n] != b[n]))
+                for a, b in zip(ours, theirs, strict=True)
+                for n in a
+            ]
+        rows.append(
+            Agreement(
+                backend,
+                model.schedule(schedule).describe(model.network.graph),
+                *np.sum(pairs, 0).tolist(),
+            )
+        )
+    return rows
+
+
+def _jpeg(picture: Image.Image) -> str:
+    picture.thumbnail((640, 640))
+    picture.save(buffer := io.BytesIO(), "jpeg", quality=88)
+    return _address("jpeg", buffer.getvalue())
+
+
+def _address(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

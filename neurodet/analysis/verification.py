@@ -1,0 +1,144 @@
+"""Proving the native engine's spikes equal to those of Brian2, Lava and stock NetX."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from neurodet.analysis.comparison import Row, Verification
+from neurodet.analysis.consistency import consistency
+from neurodet.analysis.stimuli import stimuli
+from neurodet.backends.base import Job
+from neurodet.backends.lava import compat
+from neurodet.backends.model import SpikingModel
+from neurodet.data.images import expand
+from neurodet.detection.model import frames_of
+from neurodet.errors import NeurodetError
+from neurodet.graph.nodes import IMAGE, Conv
+from neurodet.progress import track
+from neurodet.tasks.loading import ModelOrPath, spiking
+from neurodet.threads import batched
+
+SCHEDULES = {"brian2": ("exact", "rate"), "lava": ("exact", "graded", "rate"), "netx": ("graded",)}
+TILE_SYNAPSES = 3_000_000
+SAMPLE_SYNAPSES = 15_000_000
+"""What Brian2 simulates of a whole network, unless it is to check every neuron."""
+BRIAN_IMAGES = 2
+
+
+def verify(
+    model: ModelOrPath,
+    images: Iterable[str | Path] = (),
+    against: Sequence[str] | str | None = None,
+    every_neuron: bool = False,
+    steps: int | None = None,
+) -> Verification:
+    """Compare every layer's spikes, step by step, and check that the file agrees with itself.
+
+    `against` defaults to all the references that are installed. `steps` is T for `rate`.
+    """
+    detector, result = spiking(model), Verification()
+    references = _references(against, result.notes)
+    files = expand(map(Path, [images] if isinstance(images, str | Path) else images))
+    frames = partial(frames_of, files, detector.blueprint) if files else stimuli(detector).__iter__
+    count = len(files) or len(list(frames()))
+    if not files:
+        result.notes.append(f"No images were given, so {count} were generated.")
+    result.rows += consistency(detector.file)
+    size, layers = detector.blueprint.size, tuple(detector.network.neurons)
+    for reference in references:
+        for name in SCHEDULES[reference]:
+            schedule = detector.schedule(name, steps if name == "rate" else None)
+            job = Job(detector.network, schedule, size, size, layers)
+            rows = {conv.name: Row(reference, name, conv.name) for conv in job.graph.convs}
+            if reference == "brian2":
+                _against_brian(detector, job, frames(), rows, every_neuron)
+            else:
+                _against_lava(detector, job, frames, rows, reference)
+            for row in rows.values():
+                row.share = row.neurons / (count * np.prod(job.shapes[row.layer]).item())
+            result.rows += rows.values()
+    if any(row.share < 1 for row in result.rows):
+        result.notes.append("Brian2 simulated a sample of each layer; --every-neuron checks all.")
+    spiked = {row.layer for row in result.rows if row.spikes}
+    if references and (silent := [name for name in layers if name not in spiked]):
+        result.notes.append(f"No spike was compared in {', '.join(silent)}: try other images.")
+    return result
+
+
+def _references(against: Sequence[str] | str | None, notes: list[str]) -> Sequence[str]:
+    if against is None:
+        if compat.installed("lava.lib.dl"):
+            return list(SCHEDULES)
+        notes.append(f"Lava is not installed, so it was left out; add it with: {compat.INSTALL}")
+        return ["brian2"]
+    names = [name.strip() for name in against.split(",")] if isinstance(against, str) else against
+    if unknown := [name for name in names if name not in SCHEDULES]:
+        raise NeurodetError(
+            f"cannot verify against {unknown[0]!r}: choose from {', '.join(SCHEDULES)}"
+        )
+    if set(names) - {"brian2"}:
+        compat.require("lava.lib.dl" if "netx" in names else "lava.magma")
+    return names
+
+
+def _run(
+    model: SpikingModel, job: Job, frames: Iterable[np.ndarray], **how: object
+) -> Iterator[dict[str, np.ndarray]]:
+    """Each frame's outputs with the neurons along one axis."""
+    timing = {"schedule": job.schedule.name, "steps": job.schedule.steps}
+    for outputs in model.outputs(frames, probes=job.probes, **timing, **how):  # type: ignore[arg-type]
+        yield {name: values.reshape(*values.shape[:-3], -1) for name, values in outputs.items()}
+
+
+def _against_lava(
+    model: SpikingModel,
+    job: Job,
+    frames: Callable[[], Iterable[np.ndarray]],
+    rows: dict[str, Row],
+    backend: str,
+) -> None:
+    options = {"per_layer": True} if backend == "lava" else {}
+    pairs = zip(
+        _run(model, job, frames()),
+        _run(model, job, frames(), backend=backend, **options),
+        strict=True,
+    )
+    with model:
+        for image, (ours, theirs) in enumerate(track(pairs, f"{backend}, {job.schedule.name}")):
+            for name, row in rows.items():
+                row.add(ours[name], theirs[name], job.shapes[name], image)
+
+
+def _against_brian(
+    model: SpikingModel, job: Job, frames: Iterable[np.ndarray], rows: dict[str, Row], every: bool
+) -> None:
+    """Each layer is driven by the engine's spikes from the layers before it."""
+    from neurodet.backends.brian.simulation import simulate
+
+    for n, batch in enumerate(islice(batched(frames, BRIAN_IMAGES), None if every else 1)):
+        results = list(_run(model, job, batch))
+        ours = {name: np.stack([outputs[name] for outputs in results]) for name in job.outputs}
+        given = {IMAGE: np.reshape(batch, (len(batch), -1))} | {n: ours[n] for n in job.probes}
+        tiles = [(conv.name, tile) for conv in job.graph.convs for tile in _tiles(job, conv, every)]
+        for name, tile in track(tiles, f"brian2, {job.schedule.name}"):
+            inputs = {source: spikes for source, spikes in given.items() if source != name}
+            for i, theirs in enumerate(simulate(job, {name: tile}, inputs)[name]):
+                rows[name].add(
+                    ours[name][i][..., tile], theirs, job.shapes[name], n * BRIAN_IMAGES + i, tile
+                )
+
+
+def _tiles(job: Job, conv: Conv, every: bool) -> list[np.ndarray]:
+    """Runs of a layer's neurons. A sample has all channels, at two corners and at random places."""
+    channels, height, width = job.shapes[conv.name]
+    # Long frames cost memory for each neuron, whatever its synapses.
+    cost = max(job.graph.fan_in(conv), 4 * job.schedule.steps)
+    places = np.arange(height * width)
+    if not every:
+        count = min(TILE_SYNAPSES, SAMPLE_SYNAPSES // len(job.graph.convs)) // (channels * cost)
+        places = np.union1d(np.random.default_rng(0).permutation(places)[:count], places[[0, -1]])
+    neurons = (places[:, None] * channels + np.arange(channels)).ravel()
+    return np.array_split(neurons, -(-len(neurons) * cost // TILE_SYNAPSES))

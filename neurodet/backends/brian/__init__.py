@@ -1,0 +1,1 @@
+"""The Brian2 reference. It shares no arithmetic with the engines, only the network's numbers."""

@@ -1,0 +1,161 @@
+"""Integrate-and-fire neurons, pools and heads as Brian2 equations and Synapses.
+
+Frames follow one another, each `period` steps long. Within a step the layers act in order, so a
+spike arrives in the step in which it is sent. A spike carries `x`, which only pixels and average
+pools raise above 1, and `count` is the sum of `x` since the frame began.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import brian2 as b2
+import numpy as np
+
+from neurodet.backends.base import Job
+from neurodet.backends.brian.wiring import Projection, projections
+from neurodet.graph.nodes import IMAGE, Conv, Pool
+
+DT = 1 * b2.ms
+VARIABLES = """
+v : 1
+x : 1
+count : 1
+start : 1 (constant)
+drive : 1 (constant)
+theta : 1 (constant)
+step = t_in_timesteps % period : integer
+"""
+NEW_STEP = """
+v = v * int(step > 0) + start * int(step == 0) + drive
+count *= int(step > 0)
+x = 0
+"""
+
+
+def simulate(
+    job: Job, wanted: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Simulate the `wanted` neurons of some convs, and all that they depend on.
+
+    `given` holds what is replayed instead: the pixels as [frames, pixels], and the spikes of any
+    convs as [frames, steps, neurons]. The results are spikes like those, or a head's sums.
+    """
+    graph, needed, wiring = job.graph, dict(wanted), {}
+    for node in reversed(graph.nodes):
+        if node.name in needed and node.name not in given and isinstance(node, Conv | Pool):
+            wiring[node.name] = projections(job, node, needed[node.name])
+            for p in wiring[node.name]:
+                needed[p.source] = np.union1d(needed.get(p.source, p.pre[:0]), p.pre)
+    # In `exact` a layer fires once all that it reads have finished.
+    wait = job.schedule.steps * (job.schedule.name == "exact")
+    onsets = graph.trace(
+        0, lambda n, ts: 0 if n.name in given else max(ts) + wait * (n.op == "conv")
+    )
+    circuit = _Circuit(job, needed, max(onsets[name] for name in wanted) + job.schedule.steps)
+    for name in (name for name in (IMAGE, *graph.by_name) if name in needed):
+        if name in given:
+            circuit.replay(name, given[name][..., needed[name]])
+        elif isinstance(node := graph[name], Pool):
+            circuit.pool(node, wiring[name])
+        elif isinstance(node, Conv):
+            circuit.layer(node, wiring[name], onsets[name])
+    return circuit.run(wanted, onsets, len(next(iter(given.values()))))
+
+
+class _Circuit:
+    def __init__(self, job: Job, neurons: Mapping[str, np.ndarray], period: int) -> None:
+        b2.prefs.codegen.target = "numpy"
+        b2.BrianLogger.suppress_hierarchy("brian2.codegen.generators.numpy_generator")
+        self.job, self.neurons, self.period = job, neurons, period
+        self.clock, self.network = b2.Clock(DT), b2.Network()
+        self.groups: dict[str, Any] = {}
+
+    def replay(self, name: str, values: np.ndarray) -> None:
+        feed = np.zeros((len(values), self.period, values.shape[-1]))
+        if name != IMAGE:
+            feed[:, : values.shape[1]] = values
+        else:
+            feed[:, : self.period if self.job.schedule.name == "rate" else 1] = values[:, None]
+        source = b2.TimedArray(feed.reshape(-1, feed.shape[2]), DT)
+        self._group(name, "feed(t, i) > 0", "x = feed(t, i); count += x", feed=source)
+
+    def layer(self, conv: Conv, wiring: Sequence[Projection], onset: int) -> None:
+        network, schedule = self.job.network, self.job.schedule
+        if conv.is_head:
+            self._connect(self._group(conv.name, "False", "x = 0"), wiring, "v_post += w * x_pre")
+            return
+        firing = f"v >= theta and step >= {onset} and step < {onset + schedule.steps}"
+        group = self._group(conv.name, firing, "v -= theta; x = 1; count += 1")
+        layer, channel = network.neurons[conv.name], self.neurons[conv.name] % conv.channels
+        scale = network.levels if schedule.name == "rate" else 1
+        bias, theta = (
+            layer.bias[channel].astype(float),
+            scale * layer.threshold[channel].astype(float),
+        )
+        group.theta, group.start = theta, np.floor(theta / 2) + bias * (schedule.name == "exact")
+        group.drive = bias * (schedule.name == "rate")
+        self._connect(
+            group, wiring, f"v_post += {1 if IMAGE in conv.sources else scale} * w * x_pre"
+        )
+
+    def pool(self, pool: Pool, wiring: Sequence[Projection]) -> None:
+        network = self.job.network
+        if pool.kind == "avg":
+            level, rule = f"floor({network.gains[pool.name]} * v / 64)", "v_post += x_pre"
+        elif all(self.job.graph[p.source].op == "conv" for p in wiring):
+            # The general rule below, for binary spikes, in a form that Brian2 can vectorize.
+            level, rule = "(count + int(x > 0))", "x_post += int(count_pre > count_post)"
+        else:
+            level, rule = "v", "v_post = clip(count_pre, v_post, inf)"
+        group = self._group(pool.name, f"{level} > count", f"x = {level} - count; count += x")
+        self._connect(group, wiring, rule)
+
+    def run(
+        self, wanted: Mapping[str, np.ndarray], onsets: Mapping[str, int], frames: int
+    ) -> dict[str, np.ndarray]:
+        monitors = {}
+        for name, neurons in wanted.items():
+            variable = "v" if name in self.job.heads else "x"
+            record = np.searchsorted(self.neurons[name], neurons)
+            monitors[name] = b2.StateMonitor(self.groups[name], variable, record, when="end")
+        self.network.add(*monitors.values())
+        self.network.run(frames * self.period * DT, namespace={})
+        results = {}
+        for name, monitor in monitors.items():
+            values = getattr(monitor, monitor.record_variables[0])[:].T.reshape(
+                frames, self.period, -1
+            )
+            window = (
+                -1
+                if name in self.job.heads
+                else slice(onsets[name], onsets[name] + self.job.schedule.steps)
+            )
+            results[name] = values[:, window].astype(np.int64)
+        return results
+
+    def _group(self, name: str, threshold: str, reset: str, **constants: Any) -> Any:
+        group = b2.NeuronGroup(
+            len(self.neurons[name]),
+            VARIABLES,
+            threshold=threshold,
+            reset=reset,
+            clock=self.clock,
+            namespace={"period": self.period, **constants},
+        )
+        group.run_regularly(NEW_STEP, when="start")
+        order = 3 * len(self.groups)
+        for offset, action in enumerate((group.thresholder["spike"], group.resetter["spike"]), 1):
+            action.when, action.order = "synapses", order + offset
+        self.groups[name] = group
+        self.network.add(group)
+        return group
+
+    def _connect(self, group: Any, wiring: Sequence[Projection], rule: str) -> None:
+        for p in wiring:
+            synapses = b2.Synapses(
+                self.groups[p.source], group, "w : 1", on_pre=rule, clock=self.clock
+            )
+            synapses.connect(i=np.searchsorted(self.neurons[p.source], p.pre), j=p.post)
+            synapses.w = p.weight
+            synapses.pre.order = group.thresholder["spike"].order - 1
+            self.network.add(synapses)

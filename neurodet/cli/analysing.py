@@ -1,0 +1,168 @@
+"""The commands that examine a model: verify, energy, inspect, report and demo."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import neurodet
+from neurodet.cli import options as o
+from neurodet.cli.printing import detections, energy_summary, fail_on, say, say_json, table
+
+
+def verify(
+    file: o.NetFile,
+    images: Annotated[list[Path] | None, Argument(help="By default, generated ones.")] = None,
+    against: Annotated[str | None, Option(help="Any of brian2,lava,netx.  [default: all]")] = None,
+    every_neuron: Annotated[
+        bool, Option("--every-neuron", help="Do not sample for Brian2.")
+    ] = False,
+    steps: o.Steps = None,
+) -> None:
+    """Prove every layer's spikes equal to Brian2's, Lava's and stock NetX's."""
+    result = neurodet.verify(file, images or (), against, every_neuron, steps)
+    table(
+        ["against", "schedule", "layer", "neurons", "spikes", "share", "differing"],
+        [
+            [r.against, r.schedule, r.layer, r.neurons, r.spikes, f"{r.share:.2%}", r.differing]
+            for r in result.rows
+            if r.against != "file"
+        ],
+        text_columns=3,
+    )
+    stored = [row for row in result.rows if row.against == "file"]
+    say()
+    say(
+        f"Of {sum(r.neurons for r in stored):,} values in /layer, {sum(r.differing for r in stored):,} disagree with /neurodet."
+    )
+    for line in result.notes:
+        say(line)
+    say(f"{result.differences:,} differences")
+    if result.differences:
+        say(f"First difference: {result.first_difference}")
+        raise typer.Exit(1)
+
+
+def energy(
+    file: o.NetFile,
+    data: o.Images,
+    split: o.Split = "val",
+    steps: Annotated[
+        int | None, Option(help="Count the rate schedule at this T, on every image.")
+    ] = None,
+    costs: Annotated[Path | None, Option(help="Your own prices, as CSV, YAML or JSON.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Count spikes on a data set, and model their energy against the dense network's."""
+    result = neurodet.energy(file, data, split, steps, costs)
+    summary = result.to_json()
+    if json:
+        say_json(summary)
+    else:
+        keys = ("name", "ann_macs", "synaptic_ops", "neuron_updates", "firing_rate", "sparsity")
+        rows = [
+            [layer[key] for key in keys]
+            for layer in (*summary["layers"], summary | {"name": "total"})
+        ]
+        table(["layer", "dense MACs", "synaptic ops", "updates", "firing rate", "sparsity"], rows)
+        say(
+            f"Per image, in exact. The first layer also takes {summary['first_layer_macs']:,.0f} MACs."
+        )
+        say()
+        energy_summary(result)
+    fail_on(result.unreadable)
+
+
+def inspect(
+    model: o.ModelFile, json: o.Json = False, cfg: o.Cfg = None, names: o.Names = None
+) -> None:
+    """Describe a model, and how an exported one fits Loihi 2."""
+    found = neurodet.inspect(neurodet.load(model, cfg, names))
+    if json:
+        say_json(found)
+        return
+    kind = f"L={found['levels']}" if found["levels"] else "float"
+    say(
+        f"{model}: {kind}, {found['size']}x{found['size']} ({found['resize']}), {found['weights']:,} weights, {found['macs']:,} MACs"
+    )
+    say(f"Classes: {', '.join(found['classes'])}")
+    say()
+    rows = [
+        [row["name"], "x".join(map(str, row["shape"])), row["macs"] or ""]
+        for row in found["layers"]
+    ]
+    if "loihi" in found:
+        _print_integers(found, rows)
+    else:
+        table(["layer", "output", "MACs"], rows)
+
+
+def _print_integers(found: dict[str, Any], rows: list[list[Any]]) -> None:
+    chip, limits = found["loihi"], found["loihi"]["limits"]
+    for row, layer in zip(rows, found["layers"], strict=True):
+        row += [layer["ranges"].get(kind, "") for kind in limits]
+        row += [
+            "" if layer["fits_loihi"] else "too wide",
+            *(layer[k] or "" for k in ("neurons", "synapses", "cores")),
+        ]
+    rows.append(["Loihi 2 limit", "", "", *limits.values(), "", "", "", ""])
+    table(["layer", "output", "MACs", *limits, "", "neurons", "synapses", "cores"], rows)
+    say()
+    say(
+        f"Exported for {found['target']}. "
+        + (
+            "It fits the chip's widths."
+            if chip["fits"]
+            else "For a chip, export with --target loihi."
+        )
+    )
+    timings = [[name, *timing.values()] for name, timing in found["schedules"].items()]
+    table(["schedule", "steps a frame", "latency"], [*timings, ["stock NetX", 1, chip["latency"]]])
+    say()
+    options = [[n, *option.values()] for n, option in enumerate(chip["with_host_layers"][:4])]
+    table(["layers on the host", "neurons", "synapses", "cores", "chips"], options)
+    say(chip["note"])
+
+
+def report(
+    file: o.NetFile,
+    data: o.Images,
+    out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
+    split: o.Split = "val",
+) -> None:
+    """Write one HTML page: detections, scores, agreement, spikes, energy and the fit to Loihi."""
+    result = neurodet.report(file, data, out, split)
+    say(f"Wrote {result.path}")
+    differing = [f"{row.backend} differs from native" for row in result.agreement if row.differing]
+    fail_on([*result.energy.unreadable, *differing])
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder for all that it makes.")] = Path("runs/demo"),
+) -> None:
+    """Export a bundled detector, run it in Lava on synthetic scans, and write a report."""
+    from neurodet.backends.lava.compat import INSTALL
+
+    result = neurodet.demo(out)
+    say()
+    say(
+        f"Synthetic scans, detected on the {result.backend} backend (pictures in {result.pictures}):"
+    )
+    for each in result.results:
+        detections(each.image.name, each.detections)
+    say()
+    say("Spikes and heads against the native engine:")
+    rows = [
+        [row.backend, row.schedule, row.values, row.differing] for row in result.report.agreement
+    ]
+    table(["backend", "schedule", "values", "differing"], rows, text_columns=2)
+    if result.backend != "lava":
+        say(f"Lava is not installed; add it with: {INSTALL}")
+    say()
+    energy_summary(result.report.energy)
+    say()
+    say(f"Wrote {result.network} and {result.report.path}")
+    fail_on(
+        f"{row.backend} differs from native" for row in result.report.agreement if row.differing
+    )

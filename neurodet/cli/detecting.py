@@ -1,0 +1,137 @@
+"""The commands that use any model: run and eval."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import neurodet
+from neurodet.cli import options as o
+from neurodet.cli.printing import detections, fail_on, say, say_json, table
+from neurodet.errors import NeurodetError
+from neurodet.progress import note
+
+
+def run(
+    model: o.ModelFile,
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="SOURCE...", help="Images and folders, or a video, or a camera's number."),
+    ],
+    backend: o.Backend = None,
+    schedule: o.Schedule = None,
+    steps: o.Steps = None,
+    save: Annotated[
+        Path | None, Option(help="A folder for annotated pictures, or a video to write.")
+    ] = None,
+    show: Annotated[bool, Option("--show", help="Show a video or camera in a window.")] = False,
+    confidence: Annotated[float | None, Option(help="The lowest score.  [default: 0.25]")] = None,
+    iou: Annotated[
+        float | None, Option(help="The overlap that suppresses a box.  [default: 0.45]")
+    ] = None,
+    per_layer: o.PerLayer = False,
+    host_layers: o.HostLayers = None,
+    json: o.Json = False,
+    cfg: o.Cfg = None,
+    names: o.Names = None,
+) -> None:
+    """Detect objects in images, a video or a camera."""
+    from neurodet.data.video import live_source
+
+    how = o.given(
+        backend=backend,
+        schedule=schedule,
+        steps=steps,
+        per_layer=per_layer,
+        host_layers=host_layers,
+    )
+    how |= o.given(save=save, confidence=confidence, iou=iou)
+    live = [source for source in map(live_source, sources) if source is not None]
+    if (live or show) and not len(live) == len(sources) == 1:
+        raise NeurodetError("give one video or camera on its own; only those can be shown")
+    with neurodet.load(model, cfg, names) as detector:
+        _announce(detector, schedule, steps)
+        if live:
+            _print_video(neurodet.watch(detector, live[0], show=show, **how), sources[0], json)
+            return
+        results, problems = [], []
+        for result in neurodet.run(detector, sources, **how):
+            if result.error:
+                problems.append(result.error)
+            elif json:
+                results.append(result.to_json())
+            else:
+                detections(str(result.image), result.detections)
+    if json:
+        say_json(results)
+    fail_on(problems)
+
+
+def _print_video(frames: Any, source: Path, json: bool) -> None:
+    results, rate = [], 0.0
+    try:
+        for frame in frames:
+            name, rate = f"{source}#{frame.number}", frame.rate
+            if json:
+                results.append(
+                    {"image": name, "detections": [d.to_json() for d in frame.detections]}
+                )
+            elif frame.detections:
+                detections(name, frame.detections)
+    finally:
+        frames.close()
+    note(f"{rate:.0f} frames a second")
+    if json:
+        say_json(results)
+
+
+def evaluate(
+    model: o.ModelFile,
+    data: o.Data,
+    split: o.Split = "val",
+    backend: o.Backend = None,
+    schedule: o.Schedule = None,
+    steps: o.Steps = None,
+    per_layer: o.PerLayer = False,
+    host_layers: o.HostLayers = None,
+    json: o.Json = False,
+    cfg: o.Cfg = None,
+    names: o.Names = None,
+) -> None:
+    """Score a model: mAP, precision, recall and F1."""
+    how = o.given(
+        backend=backend,
+        schedule=schedule,
+        steps=steps,
+        per_layer=per_layer,
+        host_layers=host_layers,
+    )
+    with neurodet.load(model, cfg, names) as detector:
+        _announce(detector, schedule, steps)
+        scores = neurodet.evaluate(detector, data, split, **how)
+    if json:
+        say_json(scores.to_json())
+    else:
+        table(["class", "AP@.5"], scores.per_class.items())
+        say()
+        table(
+            ["images", "mAP@.5", "mAP@.5:.95", "precision", "recall", "F1", "at confidence"],
+            [
+                [
+                    scores.images,
+                    scores.map50,
+                    scores.map50_95,
+                    scores.precision,
+                    scores.recall,
+                    scores.f1,
+                    scores.confidence,
+                ]
+            ],
+            text_columns=0,
+        )
+    fail_on(scores.unreadable)
+
+
+def _announce(detector: Any, schedule: str | None, steps: int | None) -> None:
+    if hasattr(detector, "schedule"):
+        note(f"Schedule: {detector.schedule(schedule, steps).describe(detector.blueprint.graph)}")

@@ -1,0 +1,51 @@
+"""Arguments that several commands take. One left at None keeps the library's default."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+ModelFile = Annotated[
+    Path,
+    Argument(metavar="MODEL", help="A .net file, a checkpoint, a YOLOv7 .pt or Darknet .weights."),
+]
+NetFile = Annotated[Path, Argument(metavar="FILE", help="An exported .net file.")]
+Data = Annotated[
+    Path, Option(help="A data.yaml, a COCO JSON file, a VOC folder, or a folder with one.")
+]
+Images = Annotated[Path, Option(help="A data set, or a plain folder of images.")]
+Split = Annotated[str, Option(help="The part of the data to use.")]
+Cfg = Annotated[Path | None, Option(help="The Darknet cfg, if it is not beside the weights.")]
+Names = Annotated[
+    Path | None, Option(help="Class names, one a line, if they are not beside the weights.")
+]
+Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
+
+Backend = Annotated[
+    Literal["native", "lava", "netx", "loihi", "numpy", "torch"] | None,
+    Option(help="What runs a .net file.  [default: native]"),
+]
+Schedule = Annotated[
+    Literal["exact", "graded", "rate"] | None,
+    Option(help="How it runs through time.  [default: exact]"),
+]
+Steps = Annotated[
+    int | None, Option(help="T, the steps a frame of the rate schedule.  [default: L]")
+]
+PerLayer = Annotated[bool, Option("--per-layer", help="With lava: one Process for each layer.")]
+HostLayers = Annotated[
+    int | None, Option(help="With netx or loihi: the first layers to run on the host.")
+]
+
+Size = Annotated[int | None, Option(help="The side of the square input, a multiple of 32.")]
+Pool = Annotated[Literal["max", "avg"] | None, Option(help="The kind of pooling.")]
+Batch = Annotated[int | None, Option(help="Images in a step.  [default: 16]")]
+Rate = Annotated[float | None, Option(help="The learning rate.")]
+Sparsity = Annotated[float | None, Option(help="The penalty on synaptic operations; try 0.5.")]
+Seed = Annotated[int | None, Option(help="The random seed.  [default: 0]")]
+
+
+def given(**values: Any) -> dict[str, Any]:
+    return {
+        name: value for name, value in values.items() if value is not None and value is not False
+    }

@@ -1,0 +1,20 @@
+"""Scoring a model file on a data set."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from neurodet.data.discover import open_dataset
+from neurodet.detection import evaluation
+from neurodet.detection.metrics import Scores
+from neurodet.tasks.loading import ModelOrPath, opened
+
+
+def evaluate(model: ModelOrPath, data: str | Path, split: str = "val", **how: Any) -> Scores:
+    """mAP, precision, recall and F1. Under `torchrun` the processes share the images."""
+    dataset = open_dataset(data, split)
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return evaluation.evaluate(opened(model), dataset, **how)
+    from neurodet.training.cluster import Cluster
+
+    return evaluation.evaluate(opened(model), dataset, Cluster.join().outcomes, **how)

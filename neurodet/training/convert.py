@@ -1,0 +1,64 @@
+"""From a float detector to QCFS: calibration, then distillation."""
+
+from pathlib import Path
+
+from neurodet.data.dataset import Dataset, Sample
+from neurodet.data.discover import open_images
+from neurodet.files import check_output
+from neurodet.graph.nodes import Pooling
+from neurodet.models import checkpoint
+from neurodet.models.detector import Detector
+from neurodet.models.loading import load_detector
+from neurodet.progress import leading, note
+from neurodet.training.augment import Augmenter, guess_style
+from neurodet.training.batches import Epoch
+from neurodet.training.calibration import calibrate, sample_pixels
+from neurodet.training.distillation import Distillation
+from neurodet.training.loop import Recipe, Trainer
+from neurodet.training.start import renormalize
+
+
+def convert(
+    weights: str | Path,
+    data: str | Path,
+    out: str | Path,
+    *,
+    levels: int = 8,
+    epochs: int = 40,
+    pool: Pooling | None = None,
+    size: int | None = None,
+    batch: int = 16,
+    rate: float = 0.005,
+    sparsity: float = 0.0,
+    seed: int = 0,
+    cfg: str | Path | None = None,
+    names: str | Path | None = None,
+) -> Path:
+    """Write a QCFS checkpoint that follows `weights` on the training images of `data`.
+
+    With 0 epochs it is only calibrated. Labels are used if there are some of the model's classes.
+    """
+    out, recipe = Path(out), Recipe(epochs, rate, batch, sparsity, seed)
+    check_output(out, Path(weights))
+    teacher, images = load_detector(weights, cfg, names, size), open_images(data)
+    student = calibrate(teacher, sample_pixels(images, teacher.blueprint), levels, pool)
+    if epochs:
+        student = _distilled(teacher, student, images, recipe)
+    if leading():
+        checkpoint.save(student, out)
+    return out
+
+
+def _distilled(teacher: Detector, student: Detector, images: Dataset, recipe: Recipe) -> Detector:
+    classes = teacher.blueprint.classes
+    labelled = images.labelled and not images.unknown_classes(classes)
+    bare = Dataset(classes, tuple(Sample(sample.image) for sample in images.samples))
+    images = images.renumbered(classes) if labelled else bare
+    note(f"Distilling on {len(images)} images, {'with' if labelled else 'without'} labels")
+    augmenter = Augmenter(images, student.blueprint, guess_style(images))
+    renormalize(student, Epoch(augmenter, 32, recipe.seed, 0)[0][0])
+    trainer = Trainer(student, augmenter, Distillation(teacher, student, labelled), recipe)
+    while trainer.epoch < recipe.epochs:
+        losses = "  ".join(f"{name} {value:.3g}" for name, value in trainer.run_epoch().items())
+        note(f"epoch {trainer.epoch}/{recipe.epochs}  {losses}")
+    return trainer.average
