@@ -20,13 +20,13 @@ VARIABLES = """
 v : 1
 x : 1
 count : 1
-start : 1 (constant)
+initial : 1 (constant)
 drive : 1 (constant)
 theta : 1 (constant)
 step = t_in_timesteps % period : integer
 """
 NEW_STEP = """
-v = v * int(step > 0) + start * int(step == 0) + drive
+v = v * int(step > 0) + initial * int(step == 0) + drive
 count *= int(step > 0)
 x = 0
 """
@@ -65,6 +65,7 @@ def simulate(
 class _Circuit:
     def __init__(self, job: Job, neurons: Mapping[str, np.ndarray], period: int) -> None:
         b2.prefs.codegen.target = "numpy"
+        b2.prefs.core.stop_on_keyboard_interrupt = False  # it would hand back half a run
         b2.BrianLogger.suppress_hierarchy("brian2.codegen.generators.numpy_generator")
         self.job, self.neurons, self.period = job, neurons, period
         self.clock, self.network = b2.Clock(DT), b2.Network()
@@ -92,7 +93,7 @@ class _Circuit:
             layer.bias[channel].astype(float),
             scale * layer.threshold[channel].astype(float),
         )
-        group.theta, group.start = theta, np.floor(theta / 2) + bias * (schedule.name == "exact")
+        group.theta, group.initial = theta, np.floor(theta / 2) + bias * (schedule.name == "exact")
         group.drive = bias * (schedule.name == "rate")
         self._connect(
             group, wiring, f"v_post += {1 if IMAGE in conv.sources else scale} * w * x_pre"

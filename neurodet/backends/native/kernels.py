@@ -27,8 +27,9 @@ from neurodet.backends.native.simd import (
 )
 from neurodet.graph.network import POOL_SHIFT
 
-GRADED, EXACT, RATE, HEAD, POOL, TALLY, RISE = range(7)
-"""Three kinds of neuron and a head; a stateless pool; running counts, and a pool's rise in them."""
+GRADED, EXACT, RATE, HEAD, POOL, TALLY, RISE, RACE = range(8)
+"""Three kinds of neuron and a head; a stateless pool; running counts, a pool's rise in them, and
+both at once."""
 
 OPERATION = np.dtype(
     [
@@ -36,7 +37,7 @@ OPERATION = np.dtype(
         for field in (
             *("kind", "still", "gain"),  # `still`: the input is the image; a gain of 0 is a maximum
             *("first", "last"),  # the tickets for its items, each `run` tiles of `BLOCKS` blocks
-            *("tiles", "run", "blocks"),
+            *("tiles", "run", "blocks", "steps"),
             *("reads", "writes", "taps", "tap_count", "shifts", "shift_count"),  # in `constants`
             *("weights", "start", "bias", "threshold"),  # in `constants` too
             *("source_plane", "out", "plane"),  # in `spikes` and `tallies`
@@ -64,60 +65,94 @@ compiled = njit(_nrt=False, error_model="numpy")
 
 
 @inlined
-def _current(zero: Any, op: Any, memory: Memory, block: int, reads: Any, shift: int) -> Any:
-    """`W·x` for one tile."""
-    constants, stride = memory.constants, op.tap_count * BLOCK
-    total, first = zero, op.weights + block * stride
-    for tap in range(op.tap_count):
-        weights = load(zero, constants, first + tap * BLOCK, SAME, stride)
-        offset = shift + constants[np.uintp(op.taps + tap)]
-        total = dot(total, weights, memory.spikes, offset, reads)
-    return total
+def _current(zero: Any, op: Any, memory: Memory, block: int, reads: Any, now: int) -> Any:
+    """`W·x` for one tile. With four shifts it is a max-pool too: the largest current fires most."""
+    constants, current = memory.constants, zero
+    taps, weights = (op.taps, op.tap_count), op.weights + block * op.tap_count * BLOCK
+    for i in range(op.shift_count):
+        shift = now + constants[op.shifts + i]
+        one = dot(zero, constants, taps, weights, memory.spikes, shift, reads)
+        current = larger(current, one) if i else one
+    return current
+
+
+@inlined
+def _recall(zero: Any, op: Any, memory: Memory, slot: int, block: int, tile: int) -> Any:
+    """What a tile kept from the chunk before. The state is [slot, block, tile, pixel, 16]."""
+    span = op.tiles * PIXELS * BLOCK
+    base = op.state + (slot * op.blocks + block) * span + tile * PIXELS * BLOCK
+    return load(zero, memory.state, base, DENSE, span)
+
+
+@inlined
+def _keep(value: Any, op: Any, memory: Memory, slot: int, block: int, tile: int) -> None:
+    span = op.tiles * PIXELS * BLOCK
+    base = op.state + (slot * op.blocks + block) * span + tile * PIXELS * BLOCK
+    store(value, memory.state, base, DENSE, span)
 
 
 @compiled
-def _layer(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: range) -> None:
-    constants, spikes, _, state = memory
+def _counts(zero: Any, op: Any, memory: Memory, block: int, tiles: range) -> None:
+    constants = memory.constants
     start = load(zero, constants, op.start + block * BLOCK, SAME, BLOCK)
-    bias = load(zero, constants, op.bias + block * BLOCK, SAME, BLOCK)
     threshold = load(zero, constants, op.threshold + block * BLOCK, SAME, BLOCK)
-    span = op.tiles * PIXELS * BLOCK
     for tile in tiles:
-        reads = places_at(constants, op.reads + tile * PIXELS)
-        firing = op.state + block * span + tile * PIXELS * BLOCK
-        spare = firing + op.blocks * span
-        for step in steps:
-            now = (step - steps.start) * spikes.shape[1]
-            current = zero
-            if step == 0 or not op.still:
-                # With four shifts this is a max-pool too: the largest current fires the most.
-                for i in range(op.shift_count):
-                    shift = now + constants[op.shifts + i]
-                    one = _current(zero, op, memory, block, reads, shift)
-                    current = larger(current, one) if i else one
+        current = _current(zero, op, memory, block, places_at(constants, op.reads, tile), 0)
+        count = smaller(larger(current + start, 0), threshold * op.gain) // threshold
+        writes = places_at(constants, op.writes, tile)
+        store(count, memory.spikes, op.out + block * op.plane, writes, op.plane)
 
-            if op.kind == HEAD:
-                before = load(zero, state, firing, DENSE, span) if step else zero
-                store(before + current, state, firing, DENSE, span)
-                continue
-            if op.kind == GRADED:
-                out = smaller(larger(current + start, 0), threshold * op.gain) // threshold
+
+@inlined
+def _fire(potential: Any, op: Any, memory: Memory, block: int, tile: int, now: int) -> Any:
+    """Send a spike wherever the threshold is reached, and return what is left."""
+    threshold = load(potential, memory.constants, op.threshold + block * BLOCK, SAME, BLOCK)
+    fired, writes = potential >= threshold, places_at(memory.constants, op.writes, tile)
+    store(fired, memory.spikes, now + op.out + block * op.plane, writes, op.plane)
+    return potential - fired * threshold
+
+
+@compiled
+def _rate(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: range) -> None:
+    """Neurons that integrate and fire in the same step, or a head, which only integrates.
+
+    The first layer's drive is the same in every step, so it is computed once and kept.
+    """
+    constants = memory.constants
+    for step in steps:
+        now = (step - steps.start) * memory.spikes.shape[1]
+        for tile in tiles:
+            if op.still and step:
+                drive = _recall(zero, op, memory, 1, block, tile)
             else:
-                if op.kind == EXACT:
-                    potential = load(zero, state, firing if step else spare, DENSE, span)
-                    filled = load(zero, state, spare, DENSE, span) if step else start
-                    store(filled + current, state, spare, DENSE, span)
-                else:
-                    if op.still and step:
-                        current = load(zero, state, spare, DENSE, span)
-                    elif op.still:
-                        store(current, state, spare, DENSE, span)
-                    potential = load(zero, state, firing, DENSE, span) if step else start
-                    potential = potential + current * op.gain + bias
-                out = potential >= threshold
-                store(potential - out * threshold, state, firing, DENSE, span)
-            writes = places_at(constants, op.writes + tile * PIXELS)
-            store(out, spikes, now + op.out + block * op.plane, writes, op.plane)
+                drive = _current(zero, op, memory, block, places_at(constants, op.reads, tile), now)
+                drive = drive * op.gain + load(zero, constants, op.bias + block * BLOCK, SAME, BLOCK)
+                if op.still:
+                    _keep(drive, op, memory, 1, block, tile)
+            if step:
+                potential = drive + _recall(zero, op, memory, 0, block, tile)
+            else:
+                potential = drive + load(zero, constants, op.start + block * BLOCK, SAME, BLOCK)
+            if op.kind != HEAD:
+                potential = _fire(potential, op, memory, block, tile, now)
+            _keep(potential, op, memory, 0, block, tile)
+
+
+@compiled
+def _exact(zero: Any, op: Any, memory: Memory, block: int, tiles: range, step: int) -> None:
+    """One step of `exact`: the last frame's potential fires while this frame's fills."""
+    constants = memory.constants
+    for tile in tiles:
+        firing = _recall(zero, op, memory, 0 if step else 1, block, tile)
+        _keep(_fire(firing, op, memory, block, tile, 0), op, memory, 0, block, tile)
+        if step and op.still:
+            continue
+        current = _current(zero, op, memory, block, places_at(constants, op.reads, tile), 0)
+        if step:
+            filling = _recall(zero, op, memory, 1, block, tile)
+        else:
+            filling = load(zero, constants, op.start + block * BLOCK, SAME, BLOCK)
+        _keep(filling + current, op, memory, 1, block, tile)
 
 
 @inlined
@@ -131,27 +166,63 @@ def _pooled(op: Any, constants: np.ndarray, source: np.ndarray, base: int, reads
 
 @compiled
 def _route(op: Any, memory: Memory, block: int, tiles: range, steps: range) -> None:
-    constants, spikes, tallies, state = memory
+    constants, spikes, tallies, _ = memory
+    zero, stateful = zeros(1), op.kind != POOL
     for tile in tiles:
-        reads = places_at(constants, op.reads + tile * PIXELS)
-        writes = places_at(constants, op.writes + tile * PIXELS)
-        kept = op.state + (block * op.tiles + tile) * PIXELS * BLOCK
-        resumes = op.kind != POOL and steps.start > 0
-        running = load(zeros(1), state, kept, DENSE, 0) if resumes else zeros(1)
+        reads, writes = places_at(constants, op.reads, tile), places_at(constants, op.writes, tile)
+        running = _recall(zero, op, memory, 0, block, tile) if stateful and steps.start else zero
         for step in steps:
             now = (step - steps.start) * spikes.shape[1]
             source, out = now + block * op.source_plane, now + op.out + block * op.plane
             if op.kind == POOL:
                 store(_pooled(op, constants, spikes, source, reads), spikes, out, writes, 0)
             elif op.kind == TALLY:
-                running = running + load(running, spikes, out, writes, 0)
+                running = running + load(zero, spikes, out, writes, 0)
                 store(running, tallies, out, writes, 0)
             else:
                 pooled = _pooled(op, constants, tallies, source, reads)
                 store(pooled - running, spikes, out, writes, 0)
                 running = pooled
-        if op.kind != POOL:
-            store(running, state, kept, DENSE, 0)
+        if stateful and steps.stop < op.steps:
+            _keep(running, op, memory, 0, block, tile)
+
+
+@compiled
+def _race(op: Any, memory: Memory, block: int, tiles: range, steps: range) -> None:
+    """A 2x2 max-pool's windows do not overlap, so each can keep its own four running counts."""
+    constants, spikes, zero = memory.constants, memory.spikes, zeros(1)
+    taps = constants[op.taps : op.taps + 4]
+    for tile in tiles:
+        reads, writes = places_at(constants, op.reads, tile), places_at(constants, op.writes, tile)
+        a, b, c, d = zero, zero, zero, zero
+        if steps.start:
+            a, b = _recall(zero, op, memory, 0, block, tile), _recall(zero, op, memory, 1, block, tile)
+            c, d = _recall(zero, op, memory, 2, block, tile), _recall(zero, op, memory, 3, block, tile)
+        for step in steps:
+            now = (step - steps.start) * spikes.shape[1]
+            source = now + block * op.source_plane
+            a = a + load(zero, spikes, source + taps[0], reads, 0)
+            b = b + load(zero, spikes, source + taps[1], reads, 0)
+            c = c + load(zero, spikes, source + taps[2], reads, 0)
+            d = d + load(zero, spikes, source + taps[3], reads, 0)
+            rise = larger(larger(a, b), larger(c, d))
+            store(rise, spikes, now + op.out + block * op.plane, writes, 0)
+            a, b, c, d = a - rise, b - rise, c - rise, d - rise
+        if steps.stop < op.steps:
+            _keep(a, op, memory, 0, block, tile)
+            _keep(b, op, memory, 1, block, tile)
+            _keep(c, op, memory, 2, block, tile)
+            _keep(d, op, memory, 3, block, tile)
+
+
+@inlined
+def _layer(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: range) -> None:
+    if op.kind == GRADED:
+        _counts(zero, op, memory, block, tiles)
+    elif op.kind == EXACT:
+        _exact(zero, op, memory, block, tiles, steps.start)
+    else:
+        _rate(zero, op, memory, block, tiles, steps)
 
 
 @inlined
@@ -160,7 +231,10 @@ def _item(op: Any, memory: Memory, number: int, steps: range) -> None:
     tiles, block = range(run * op.run, min((run + 1) * op.run, op.tiles)), group * BLOCKS
     if op.kind > HEAD:
         for each in range(block, min(block + BLOCKS, op.blocks)):
-            _route(op, memory, each, tiles, steps)
+            if op.kind == RACE:
+                _race(op, memory, each, tiles, steps)
+            else:
+                _route(op, memory, each, tiles, steps)
     elif block + BLOCKS <= op.blocks:
         _layer(zeros(BLOCKS), op, memory, block, tiles, steps)
     else:

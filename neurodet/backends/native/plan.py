@@ -16,8 +16,8 @@ from neurodet.graph.network import PLAIN_SUM
 from neurodet.graph.nodes import IMAGE, Concat, Conv, Pool, Upsample
 
 NEURONS = {"graded": kernels.GRADED, "exact": kernels.EXACT, "rate": kernels.RATE}
-ITEM_TAPS = 4096
-"""About how many taps of a tile one thread takes on at a time."""
+ITEM_TILES, ITEM_TAPS = 24, 4096
+"""The least that a thread takes on at a time. That many tiles' potentials stay in its cache."""
 
 
 @dataclass(frozen=True)
@@ -107,19 +107,20 @@ class Plan:
             "shift_count": len(shifts) ** 2,
         }
         if conv.is_head:
-            self.totals[name] = self.state_size
+            self.totals[name], nothing = self.state_size, self._constant(np.zeros(conv.channels))
+            op |= {"gain": 1, "start": nothing, "bias": nothing}
         else:
-            op |= self._neurons(conv, still)
+            op |= self._neurons(conv)
         slots = {kernels.GRADED: 0, kernels.HEAD: 1, kernels.RATE: 1 + still, kernels.EXACT: 2}
         out = Span(out.offset, conv.channels, out.grid)
         self._add(op, grid, conv.stride * (1 + pools), taps, out, slots[op["kind"]])
 
-    def _neurons(self, conv: Conv, still: bool) -> dict[str, int]:
+    def _neurons(self, conv: Conv) -> dict[str, int]:
         layer, levels = self.network.neurons[conv.name], self.network.levels
         threshold, start, gain = layer.threshold, layer.bias + layer.threshold // 2, levels
         if self.mode == kernels.RATE:
-            threshold, gain = levels * threshold, 1 if still else levels
-            start = threshold // 2
+            threshold, start = levels * threshold, levels * threshold // 2
+            gain = 1 if IMAGE in conv.sources else levels
         spare = (0, -conv.channels % BLOCK)
         return {
             "gain": gain,
@@ -161,13 +162,16 @@ class Plan:
             self._add(op, grid, 0.5, np.array([source.offset]), out, slots=0)
             return out
         op["gain"] = self.network.gains[node.name] if node.kind == "avg" else 0
-        if self.mode != kernels.GRADED and op["gain"] != PLAIN_SUM:
-            op["kind"] = kernels.RISE
+        slots = 0
+        if self.mode != kernels.GRADED and (node.kind, node.kernel) == ("max", 2):
+            op["kind"], slots = kernels.RACE, 4
+        elif self.mode != kernels.GRADED and op["gain"] != PLAIN_SUM:
+            op["kind"], slots = kernels.RISE, 1
             if source not in self._tallied:
                 self._tallied.add(source)
                 self._add({"kind": kernels.TALLY}, grid, 1, np.zeros(1), source, slots=1)
         taps = source.offset + grid.window(node)
-        self._add(op, grid, node.stride, taps, out, slots=op["kind"] == kernels.RISE)
+        self._add(op, grid, node.stride, taps, out, slots)
         return out
 
     def _add(
@@ -176,12 +180,12 @@ class Plan:
         """Finish an operation that reads `grid` and keeps `slots` values for each output."""
         tiles, groups = tile_count(out.grid), -(-out.blocks // BLOCKS)
         steps = self.part.job.schedule.steps
-        run = max(4, 32 // steps, ITEM_TAPS // (steps * (8 + len(taps) * op.get("shift_count", 1))))
+        run = max(ITEM_TILES, ITEM_TAPS // (steps * (8 + len(taps) * op.get("shift_count", 1))))
         run = -(-tiles // max(-(-tiles // run), -(-4 // groups)))
         first = self._ops[-1]["last"] if self._ops else 0
         op |= {"first": first, "last": first + groups * -(-tiles // run), "run": run}
         op |= {"tiles": tiles, "blocks": out.blocks, "out": out.offset, "plane": out.grid.plane}
-        op |= {"reads": self._places(grid, stride, out.grid)}
+        op |= {"reads": self._places(grid, stride, out.grid), "steps": steps}
         op |= {"writes": self._places(out.grid, 1, out.grid)}
         op |= {"taps": self._constant(taps), "tap_count": len(taps), "state": self.state_size}
         self.state_size += slots * out.blocks * tiles * PIXELS * BLOCK

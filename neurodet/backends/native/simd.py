@@ -44,15 +44,16 @@ def zeros(typing: Any, blocks: Any) -> Code:
 
 
 @intrinsic
-def places_at(typing: Any, table: Any, index: Any) -> Code:
-    """`table[index : index + PIXELS]` as a tuple."""
+def places_at(typing: Any, table: Any, start: Any, tile: Any) -> Code:
+    """A tile's `PIXELS` entries of `table[start:]`, as a tuple."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.gep(_data(context, builder, table, values[0]), [values[1]])
+        index = builder.add(values[1], builder.mul(values[2], cgutils.intp_t(PIXELS)))
+        first = builder.gep(_data(context, builder, table, values[0]), [index])
         entries = (builder.load(builder.gep(first, [INT(p)])) for p in range(PIXELS))
         return cgutils.pack_array(builder, [builder.sext(e, cgutils.intp_t) for e in entries])
 
-    return types.UniTuple(types.intp, PIXELS)(table, types.intp), emit
+    return types.UniTuple(types.intp, PIXELS)(table, types.intp, types.intp), emit
 
 
 @intrinsic
@@ -77,17 +78,36 @@ def store(typing: Any, tile: Any, array: Any, base: Any, places: Any, stride: An
 
 
 @intrinsic
-def dot(typing: Any, total: Any, weights: Any, array: Any, base: Any, places: Any) -> Code:
-    """Add to each lane its 4 int8 weights times the 4 bytes at its pixel's place."""
+def dot(
+    typing: Any, like: Any, table: Any, taps: Any, weights: Any, array: Any, base: Any, places: Any
+) -> Code:
+    """Sum over taps: each lane's 4 int8 weights times the 4 bytes at its pixel's place plus the tap.
+
+    `taps` is (index, count) of their offsets in `table`. The weights, [block, tap, 16], are there too.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        sums, rows = (cgutils.unpack_tuple(builder, tile) for tile in values[:2])
-        cells = _cells(context, builder, total, array, *values[2:], cgutils.intp_t(0))
-        quads = [builder.load(builder.bitcast(c, INT.as_pointer()), align=1) for c in cells]
-        operands = zip(sums, (_splat(builder, quad) for quad in quads), rows, strict=True)
-        return cgutils.pack_array(builder, [_dot(builder, *each) for each in operands])
+        _, constants, span, first_weight, inputs, start, pixels = values
+        first_tap, count = cgutils.unpack_tuple(builder, span)
+        intp, data = cgutils.intp_t, _data(context, builder, table, constants)
+        cells = _cells(context, builder, like, array, inputs, start, pixels, intp(0))
+        total = cgutils.alloca_once_value(builder, context.get_constant_null(like))
+        builder.store(context.get_constant_null(like), total)
+        with cgutils.for_range(builder, count) as loop:
+            offset = builder.load(builder.gep(data, [builder.add(first_tap, loop.index)]))
+            sums, latch = cgutils.unpack_tuple(builder, builder.load(total)), builder.block
+            for i, (cell, (_, block)) in enumerate(zip(cells, like.cells, strict=True)):
+                row = builder.add(builder.mul(count, intp(block)), loop.index)
+                row = builder.gep(data, [builder.add(first_weight, builder.mul(row, intp(BLOCK)))])
+                byte = builder.gep(builder.bitcast(cell, cgutils.voidptr_t), [offset])
+                quads = _splat(builder, _read(builder, byte, INT))
+                sums[i] = _dot(builder, sums[i], quads, _read(builder, row, VECTOR))
+            builder.store(cgutils.pack_array(builder, sums), total)
+        _keep_rolled(builder.module, latch.terminator)
+        return builder.load(total)
 
-    return total(total, weights, array, types.intp, places), emit
+    pair = types.UniTuple(types.intp, 2)
+    return like(like, table, pair, types.intp, array, types.intp, places), emit
 
 
 @intrinsic
@@ -163,6 +183,18 @@ def _dot(builder: Any, total: Any, quads: Any, weights: Any) -> Any:
         fours = _call(builder, "avx2.pmadd.wd", sums.type, pairs, words([1] * 16))
         halves.append(builder.add(sums, fours))
     return _shuffle(builder, halves[0], halves[1], range(BLOCK))
+
+
+def _keep_rolled(module: Any, branch: Any) -> None:
+    """Unrolled, the loop would need more registers than there are."""
+    hint = module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = module.add_metadata([hint, f"loop {len(module.metadata)}"])
+    loop.operands = (loop, hint)  # LLVM knows a loop's metadata by its reference to itself
+    branch.set_metadata("llvm.loop", loop)
+
+
+def _read(builder: Any, pointer: Any, kind: Any) -> Any:
+    return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=1)
 
 
 def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:

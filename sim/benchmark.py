@@ -1,0 +1,113 @@
+"""Time the native engine beside its peers, on the same network, threads and input. Linux only.
+
+It needs `pip install -e ".[benchmark]"`. Times are medians, in ms an image, through `heads`.
+"""
+
+import time
+from functools import partial
+from itertools import product
+
+import numba
+import numpy as np
+import peers
+import typer
+from common import print_table
+from timing import detectors, keep_freed_memory, pixels, spiking, timed, use_threads
+
+from neurodet.backends.native import simd
+from neurodet.backends.native.kernels import DENSE
+from neurodet.models.runner import FloatModel
+
+NETWORKS = "yolo-lite:224,yolo-lite:416,yolov7-tiny:320,yolov7-tiny:640"
+PEER_MACS = 2.5e11
+"""A peer's `rate` run is left out above this much work: it would take many GB and seconds."""
+BLOCKS = simd.BLOCKS
+
+
+@numba.njit
+def dot_products(table, inputs, repeats):
+    total = simd.zeros(BLOCKS)
+    for _ in range(repeats):
+        total = total + simd.dot(total, table, (0, 128), 128, inputs, 0, DENSE)
+    simd.store(total, table, 128, DENSE, 128)
+
+
+def int8_peak():
+    """One core's multiply-accumulates a second, on operands that stay in its first cache."""
+    from neurodet.backends.native.plan import aligned
+
+    call = partial(dot_products, aligned(8192, np.int32), np.zeros(256, np.uint8), 20_000)
+    return 20_000 * 128 * simd.PIXELS * BLOCKS * 64 / timed(call).seconds
+
+
+def cell(peer, ours, batch):
+    return f"{peer.seconds / batch * 1e3:.1f} ({peer.seconds / ours.seconds:.1f}×)"
+
+
+def check(ours, theirs, tolerance=0.0):
+    for mine, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(other, mine, rtol=tolerance, atol=tolerance)
+
+
+def exact_row(model, floating, x, threads, compiled):
+    """The peers compute the float ANN, so they are checked against our float detector."""
+    ann, batch, size = peers.FloatAnn(floating), len(x), x.shape[2]
+    rivals = {
+        "PyTorch": peers.pytorch(ann),
+        "compiled": peers.pytorch(ann, compiled=True) if compiled else None,
+        "ONNX Runtime": peers.onnx_runtime(ann, x.shape, threads),
+        "OpenCV": peers.opencv_darknet(ann, size) if ann.graph.is_chain else None,
+    }
+    expected = FloatModel(floating).heads(x[:1])
+    times = {name: timed(partial(run, x)) for name, run in rivals.items() if run}
+    for timing in times.values():
+        check(expected, [head[:1] for head in timing.result], 1e-3)
+    model.close()
+    ours = timed(partial(model.heads, x))
+    check([head[:1] for head in ours.result], model.heads(x[:1], backend="numpy", schedule="graded"))
+    cells = [cell(times[name], ours, batch) if name in times else "" for name in rivals]
+    memory = f"{ours.megabytes:.0f} / {times['PyTorch'].megabytes:.0f}"
+    return ours.seconds / batch, [f"{ours.seconds / batch * 1e3:.2f}", *cells, memory]
+
+
+def rate_row(model, x, steps):
+    kinds = (peers.spikingjelly_neurons, peers.sinabs_neurons)
+    times = [timed(partial(peers.rate(model.network, steps, kind), x)) for kind in kinds]
+    model.close()
+    ours = timed(partial(model.heads, x, schedule="rate", steps=steps))
+    for timing in times:
+        check(ours.result, timing.result)
+    memory = f"{ours.megabytes:.0f} / {min(timing.megabytes for timing in times):.0f}"
+    return [f"{ours.seconds / len(x) * 1e3:.1f}", *(cell(t, ours, len(x)) for t in times), memory]
+
+
+def main(
+    networks: str = NETWORKS,
+    batches: str = "1,16",
+    threads: str = "1,2",
+    steps: str = "4,8,32",
+    compiled: bool = False,
+) -> None:
+    """--compiled adds torch.compile, which takes about a minute for each row."""
+    batch_sizes, counts, lengths = ([int(n) for n in text.split(",") if n] for text in (batches, threads, steps))
+    keep_freed_memory()
+    peak, exact, rates, began = int8_peak(), [], [], time.perf_counter()
+    print(f"{simd.TARGET.feature}: the int8 peak is {peak / 1e9:.0f} GMAC/s a core\n")
+    for network in networks.split(","):
+        architecture, size = network.split(":")
+        floating, qcfs = detectors(architecture, int(size))
+        model, macs = spiking(qcfs), sum(qcfs.graph.macs(int(size), int(size)).values())
+        for batch, count in product(batch_sizes, counts):
+            use_threads(count)
+            x, label = pixels(batch, int(size)), [f"{architecture} {size}", batch, count]
+            seconds, row = exact_row(model, floating, x, count, compiled)
+            exact.append([*label, *row, f"{macs / seconds / count / peak:.0%}"])
+            rates += [[*label, t, *rate_row(model, x, t)] for t in lengths if t * batch * macs < PEER_MACS]
+    label, memory = ["Network", "Batch", "Threads"], "MB, ours / peer"
+    rivals = ["PyTorch", "torch.compile", "ONNX Runtime", "OpenCV"]
+    print_table([*label, "`exact`", *rivals, memory, "Of peak"], exact)
+    print_table([*label, "T", "`rate`", "SpikingJelly", "Sinabs", memory], rates)
+    print(f"This took {time.perf_counter() - began:.0f} s.")
+
+
+typer.run(main)

@@ -1,0 +1,159 @@
+"""The same networks in other tools, each as a function from uint8 pixels to heads."""
+
+import io
+import tempfile
+import warnings
+from pathlib import Path
+
+import cv2
+import numpy as np
+import onnxruntime
+import sinabs
+import torch
+import torch.nn.functional as F
+from spikingjelly.activation_based import neuron
+from torch import nn
+
+from neurodet.graph.nodes import IMAGE, Conv, Pool
+from neurodet.models.detector import route
+
+LAST = torch.channels_last
+
+
+class FloatAnn(nn.Module):
+    """A plain PyTorch network with its batch norms and the pixel scale folded in."""
+
+    def __init__(self, detector):
+        super().__init__()
+        self.graph, self.convs, units = detector.graph, nn.ModuleDict(), detector.units()
+        for node in self.graph.convs:
+            self.convs[node.name] = _conv(node, *detector[node.name].affine(units[node.sources[0]]))
+
+    def forward(self, x):
+        values = {IMAGE: x}
+        for node in self.graph.nodes:
+            inputs = [values[source] for source in node.sources]
+            if isinstance(node, Conv):
+                x = self.convs[node.name](inputs[0])
+                values[node.name] = x if node.is_head else F.leaky_relu(x, 0.1, inplace=True)
+            else:
+                values[node.name] = route(node, inputs)
+        return [values[head.name] for head in self.graph.heads]
+
+
+def pytorch(ann, compiled=False):
+    network = torch.compile(ann, options={"freezing": True}, dynamic=False) if compiled else ann
+
+    @torch.inference_mode()
+    def heads(pixels):
+        x = torch.from_numpy(pixels).to(torch.float32, memory_format=LAST)
+        return [head.numpy() for head in network(x)]
+
+    return heads
+
+
+def onnx_runtime(ann, shape, threads):
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(ann, (torch.zeros(shape),), file := io.BytesIO(), dynamo=False)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(file.getvalue(), options)
+    name = session.get_inputs()[0].name
+    return lambda pixels: session.run(None, {name: pixels.astype(np.float32)})
+
+
+def opencv_darknet(ann, size):
+    """A chain, written out as Darknet files and read back by OpenCV."""
+    cfg, values = [f"[net]\nwidth={size}\nheight={size}\nchannels=3"], []
+    for node in ann.graph.nodes:
+        if isinstance(node, Pool):
+            cfg.append("[maxpool]\nsize=2\nstride=2")
+            continue
+        activation = "linear" if node.is_head else "leaky"
+        cfg.append(f"[convolutional]\nfilters={node.channels}\nsize={node.kernel}\nstride=1")
+        cfg.append(f"pad=1\nactivation={activation}")
+        values += [ann.convs[node.name].bias, ann.convs[node.name].weight.flatten()]
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "a.cfg"), Path(folder, "a.weights")
+        paths[0].write_text("\n".join(cfg) + "\n")
+        paths[1].write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + torch.cat(values).numpy().tobytes())
+        network = cv2.dnn.readNetFromDarknet(*map(str, paths))
+
+    def heads(pixels):
+        network.setInput(pixels.astype(np.float32))
+        return [network.forward()]
+
+    return heads
+
+
+def spikingjelly_neurons(threshold):
+    node = neuron.IFNode(threshold, v_reset=None, step_mode="m").eval()
+
+    def fire(currents):
+        node.reset()
+        return node(currents)
+
+    return fire
+
+
+def sinabs_neurons(threshold):
+    node = sinabs.layers.IAF(torch.tensor(threshold), sinabs.activation.SingleSpike).eval()
+
+    def fire(currents):
+        node.reset_states()
+        return node(currents.transpose(0, 1)).transpose(0, 1)
+
+    return fire
+
+
+def rate(network, steps, neurons):
+    """The `rate` schedule on float32 copies of the integers, so that it can agree exactly.
+
+    All steps of a layer go through one convolution, and the first layer's is computed once.
+    """
+    graph, levels, convs, fire, starts = network.graph, network.levels, {}, {}, {}
+    for node in graph.convs:
+        weight, layer = torch.tensor(network.weight(node)).float(), network.neurons.get(node.name)
+        if layer is None:
+            convs[node.name] = _conv(node, weight, torch.zeros(node.channels))
+            continue
+        gain = 1 if IMAGE in node.sources else levels
+        convs[node.name] = _conv(node, gain * weight, torch.tensor(layer.bias))
+        threshold = float(levels * layer.threshold[0])
+        fire[node.name], starts[node.name] = neurons(threshold), threshold // 2
+
+    def apply(node, inputs):
+        x = inputs[0]
+        if isinstance(node, Pool):
+            counts = x.clone().unflatten(0, (steps, -1))
+            for t in range(1, steps):
+                counts[t] += counts[t - 1]
+            pooled = route(node, [counts.flatten(0, 1)]).unflatten(0, (steps, -1))
+            for t in reversed(range(1, steps)):
+                pooled[t] -= pooled[t - 1]
+            return pooled.flatten(0, 1)
+        if not isinstance(node, Conv):
+            return route(node, inputs)
+        if node.is_head:
+            return convs[node.name](x.unflatten(0, (steps, -1)).sum(0))
+        currents = convs[node.name](x)
+        currents = torch.cat([currents] * steps) if IMAGE in node.sources else currents
+        currents = currents.unflatten(0, (steps, -1))
+        currents[0] += starts[node.name]
+        return fire[node.name](currents).flatten(0, 1).contiguous(memory_format=LAST)
+
+    @torch.inference_mode()
+    def heads(pixels):
+        totals = graph.run(torch.from_numpy(pixels).to(torch.float32, memory_format=LAST), apply)
+        return [
+            np.stack([network.finish(head.name, t, levels / steps) for t in total.permute(0, 2, 3, 1).numpy()])
+            for head, total in zip(graph.heads, totals, strict=True)
+        ]
+
+    return heads
+
+
+def _conv(node, weight, bias):
+    conv = nn.Conv2d(weight.shape[1], node.channels, node.kernel, node.stride, node.padding)
+    conv.load_state_dict({"weight": weight, "bias": bias})
+    return conv.requires_grad_(False).to(memory_format=LAST)
