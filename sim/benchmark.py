@@ -64,7 +64,9 @@ def exact_row(model, floating, x, threads, compiled):
         check(expected, [head[:1] for head in timing.result], 1e-3)
     model.close()
     ours = timed(partial(model.heads, x))
-    check([head[:1] for head in ours.result], model.heads(x[:1], backend="numpy", schedule="graded"))
+    check(
+        [head[:1] for head in ours.result], model.heads(x[:1], backend="numpy", schedule="graded")
+    )
     cells = [cell(times[name], ours, batch) if name in times else "" for name in rivals]
     memory = f"{ours.megabytes:.0f} / {times['PyTorch'].megabytes:.0f}"
     return ours.seconds / batch, [f"{ours.seconds / batch * 1e3:.2f}", *cells, memory]
@@ -89,7 +91,9 @@ def main(
     compiled: bool = False,
 ) -> None:
     """--compiled adds torch.compile, which takes about a minute for each row."""
-    batch_sizes, counts, lengths = ([int(n) for n in text.split(",") if n] for text in (batches, threads, steps))
+    batch_sizes, counts, lengths = (
+        [int(n) for n in text.split(",") if n] for text in (batches, threads, steps)
+    )
     keep_freed_memory()
     peak, exact, rates, began = int8_peak(), [], [], time.perf_counter()
     print(f"{simd.TARGET.feature}: the int8 peak is {peak / 1e9:.0f} GMAC/s a core\n")
@@ -102,7 +106,9 @@ def main(
             x, label = pixels(batch, int(size)), [f"{architecture} {size}", batch, count]
             seconds, row = exact_row(model, floating, x, count, compiled)
             exact.append([*label, *row, f"{macs / seconds / count / peak:.0%}"])
-            rates += [[*label, t, *rate_row(model, x, t)] for t in lengths if t * batch * macs < PEER_MACS]
+            rates += [
+                [*label, t, *rate_row(model, x, t)] for t in lengths if t * batch * macs < PEER_MACS
+            ]
     label, memory = ["Network", "Batch", "Threads"], "MB, ours / peer"
     rivals = ["PyTorch", "torch.compile", "ONNX Runtime", "OpenCV"]
     print_table([*label, "`exact`", *rivals, memory, "Of peak"], exact)

@@ -76,7 +76,9 @@ def opencv_darknet(ann, size):
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "a.cfg"), Path(folder, "a.weights")
         paths[0].write_text("\n".join(cfg) + "\n")
-        paths[1].write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + torch.cat(values).numpy().tobytes())
+        paths[1].write_bytes(
+            np.int32([0, 2, 0, 0, 0]).tobytes() + torch.cat(values).numpy().tobytes()
+        )
         network = cv2.dnn.readNetFromDarknet(*map(str, paths))
 
     def heads(pixels):
@@ -146,7 +148,12 @@ def rate(network, steps, neurons):
     def heads(pixels):
         totals = graph.run(torch.from_numpy(pixels).to(torch.float32, memory_format=LAST), apply)
         return [
-            np.stack([network.finish(head.name, t, levels / steps) for t in total.permute(0, 2, 3, 1).numpy()])
+            np.stack(
+                [
+                    network.finish(head.name, t, levels / steps)
+                    for t in total.permute(0, 2, 3, 1).numpy()
+                ]
+            )
             for head, total in zip(graph.heads, totals, strict=True)
         ]
 

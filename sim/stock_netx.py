@@ -24,7 +24,8 @@ def head_sums(path, frames):
     sender.out_port.connect(net.inp)
     net.out.connect(receiver.in_port)
     steps = len(frames) + len(net)
-    config = Loihi2SimCfg(select_tag="fixed_pt")
+    ends = {sender: injector.PyLoihiInjectorModel, receiver: extractor.PyLoihiExtractorModel}
+    config = Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=ends)
     net.run(RunSteps(steps, blocking=False), config, {"pypy_channel_size": 2})
     totals = []
     for step in range(steps):

@@ -42,7 +42,9 @@ class PartlySpiking(FloatModel):
     def heads_between(self, frames, start, stop):
         def activate(z):
             # Under a constant input, this many spikes have been fired after t steps.
-            before, after = (torch.floor(0.5 + t * z / self.levels).clip(0, t) for t in (start, stop))
+            before, after = (
+                torch.floor(0.5 + t * z / self.levels).clip(0, t) for t in (start, stop)
+            )
             return (after - before) * self.levels / (stop - start)
 
         for layer in self.layers:

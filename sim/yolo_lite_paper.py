@@ -1,6 +1,6 @@
 """The YOLO-LITE poster's measures, mAP and frames a second, for float and spiking networks.
 
-    python sim/yolo_lite_paper.py voc.weights voc-bn.weights --data VOC2007
+python sim/yolo_lite_paper.py voc.weights voc-bn.weights --data VOC2007
 """
 
 import time

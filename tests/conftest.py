@@ -24,3 +24,35 @@ def assets():
     if not (folder / "weights").is_dir():
         pytest.skip("set NEURODET_ASSETS to a folder of third-party weights and data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory):
+    """A small labelled data set of synthetic scans."""
+    from neurodet.showcase.scans import write_scans
+
+    return write_scans(tmp_path_factory.mktemp("scans"), train=16, val=8)
+
+
+@pytest.fixture(scope="session")
+def demo_net(tmp_path_factory):
+    """The bundled detector, exported."""
+    import neurodet
+    from neurodet.showcase.demo import CHECKPOINT
+
+    return neurodet.export(CHECKPOINT, tmp_path_factory.mktemp("net") / "demo.net").path
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process, and give its exit status, output and errors."""
+    from neurodet.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["neurodet", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        (out, errors), code = capsys.readouterr(), stop.value.code
+        return (1, out, errors + code) if isinstance(code, str) else (code or 0, out, errors)
+
+    return run

@@ -21,8 +21,8 @@ from neurodet.progress import track
 from neurodet.tasks.loading import ModelOrPath, spiking
 
 NOTE = "Energy is modelled from counted operations and published costs. No hardware was measured."
-RATE_SHARE = 20
-"""`rate` is slower to run, so by default it is counted on one image in this many."""
+RATE_SHARE = 5
+"""`rate` takes T times as long, so by default it is counted on one image in T times this many."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,11 @@ def energy(
     network, graph, unreadable = detector.network, detector.network.graph, dict[str, None]()
     rate = detector.schedule("rate", steps)
     counts = measure(detector, _frames(detector, images, unreadable))
-    sample = images if steps or unreadable else images.subset(math.ceil(len(images) / RATE_SHARE))
+    sample = (
+        images
+        if steps or unreadable
+        else images.subset(math.ceil(len(images) / RATE_SHARE / rate.steps))
+    )
     rates = measure(detector, _frames(detector, sample, unreadable), "rate", rate.steps)
     forms = {
         timing.name: Form(timing.describe(graph), seen.frames, schedule_work(network, seen, timing))

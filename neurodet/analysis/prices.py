@@ -82,7 +82,9 @@ def _csv_rows(text: str) -> list[tuple[str, str]]:
         for line in text.splitlines()
         if re.search(r"\w", line) and not line.startswith(("sep=", "#"))
     ]
-    rows = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)
+    rows = csv.reader(
+        lines, delimiter=re.findall("[,;\t]", lines[0] + ",")[0], skipinitialspace=True
+    )
     cells = [[cell for cell in row if cell.strip()] for row in rows]
     if odd := [row for row in cells if len(row) != 2]:
         raise NeurodetError(f"each row needs an item and a price, not {odd[0]}")

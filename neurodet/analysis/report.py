@@ -124,7 +124,7 @@ def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:
         rows.append(
             Agreement(
                 backend,
-                model.schedule(schedule).describe(model.network.graph),
+                schedule,
                 *np.sum(pairs, 0).tolist(),
             )
         )

@@ -6,12 +6,22 @@ from neurodet.backends.base import Backend, Job
 from neurodet.errors import NeurodetError
 from neurodet.netx.file import NetFile
 
-BACKENDS = ("native", "lava", "netx", "loihi", "numpy", "torch")
+BACKENDS = {
+    "native": (),
+    "lava": ("per_layer",),
+    "netx": ("host_layers", "stock_conv"),
+    "loihi": ("host_layers",),
+    "numpy": (),
+    "torch": (),
+}
+"""Each backend's options."""
 
 
 def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
     if name not in BACKENDS:
         raise NeurodetError(f"the backend must be one of {', '.join(BACKENDS)}, not {name!r}")
+    if unknown := set(options) - set(BACKENDS[name]):
+        raise NeurodetError(f"the {name} backend has no option `{unknown.pop()}`")
     if name == "lava":
         from neurodet.backends.lava.backend import LavaBackend
 
@@ -20,8 +30,6 @@ def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
         from neurodet.backends.lava.backend import StockBackend
 
         return StockBackend(job, file, chip=name == "loihi", **options)
-    if options:
-        raise NeurodetError(f"the {name} backend has no option `{next(iter(options))}`")
     if name == "numpy":
         from neurodet.backends.reference import NumpyBackend
 

@@ -85,7 +85,13 @@ def select(heads: Sequence[np.ndarray], blueprint: Blueprint, selection: Selecti
     best = np.argsort(-scores, kind="stable")[:MOST_CANDIDATES]
     boxes, scores, categories = rows[row[best], :4].astype(float), scores[best], categories[best]
     boxes[:, :2] -= boxes[:, 2:] / 2
-    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, categories.astype(np.int32), 0, selection.iou)  # type: ignore[arg-type]
+    # Suppression takes quadratic time and goes best first, so a prefix that leaves enough will do.
+    for n in (2 * selection.most, 4 * selection.most, MOST_CANDIDATES):
+        kept = cv2.dnn.NMSBoxesBatched(
+            boxes[:n], scores[:n], categories[:n].astype(np.int32), 0, selection.iou
+        )  # type: ignore[arg-type]
+        if len(kept) >= selection.most or n >= len(boxes):
+            break
     keep = np.array(kept, int)[: selection.most]
     boxes[:, 2:] += boxes[:, :2]
     return Boxes(boxes[keep], scores[keep], categories[keep])

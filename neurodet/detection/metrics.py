@@ -1,6 +1,8 @@
 """Scores for detections. faster-coco-eval does the matching and the average precisions."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +13,10 @@ from neurodet.data.dataset import Dataset
 from neurodet.detection.decode import Boxes
 
 CONFIDENCES = np.linspace(0, 1, 201)
+IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
+
+Annotation = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -39,22 +44,35 @@ class Scores:
         return {key: getattr(self, key) for key in keys}
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Scoring makes a dictionary for each box, and the collector would rescan them all many times."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_uncollected()
 def score(dataset: Dataset, detections: Sequence[Boxes]) -> Scores:
     """Score each sample's detections, whose corners are shares of the image like its labels."""
     truths, guesses = _truths(dataset), _guesses(detections)
-    run = COCOeval_faster(_coco(dataset, truths), _coco(dataset, guesses), "bbox")
-    run.params.areaRng, run.params.areaRngLbl, run.params.maxDets = [[0, 2]], ["all"], [100]
-    run.evaluate()
-    run.accumulate()
+    for annotations in (truths, guesses):
+        for number, annotation in enumerate(annotations, 1):
+            annotation["id"] = number
+    result = _evaluated(dataset, truths, guesses, IOUS)
+    # The library lists the matches of all IoUs together, so those at 0.5 take a second, small run.
+    near = [guesses[i] for i in sorted({guess for guess, _ in _pairs(result)})]
+    matches = _pairs(_evaluated(dataset, truths, near, IOUS[:1]))
 
     counted = np.array([truth["category_id"] for truth in truths if truth["area"] >= 0], int)
     totals = np.bincount(counted, minlength=len(dataset.classes))
     present = np.flatnonzero(totals)
-    precisions = run.eval["precision"][:, :, present, 0, 0]
-    reached = run.eval["scores"][0, :, present, 0, 0]
-    precision, recall = np.array(
-        [_by_confidence(precisions[0, :, i], reached[i]) for i in range(len(present))]
-    ).transpose(1, 0, 2)
+    precisions = result["precision"][:, :, present, 0, 0]
+    precision, recall = _by_confidence(matches, truths, guesses, totals)[:, present]
     f1 = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).mean(0)
     best = int(f1.argmax())
     curves = {dataset.classes[k]: precisions[0, :, i] for i, k in enumerate(present)}
@@ -72,12 +90,42 @@ def score(dataset: Dataset, detections: Sequence[Boxes]) -> Scores:
     )
 
 
-def _by_confidence(precision: np.ndarray, reached: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    index = np.maximum((reached[None] > CONFIDENCES[:, None]).sum(1) - 1, 0)
-    return precision[index], RECALLS[index]
+def _evaluated(
+    dataset: Dataset, truths: list[Annotation], guesses: list[Annotation], ious: np.ndarray
+) -> dict[str, Any]:
+    run = COCOeval_faster(_coco(dataset, truths), _coco(dataset, guesses), "bbox")
+    run.params.areaRng, run.params.areaRngLbl, run.params.maxDets = [[0, 2]], ["all"], [100]
+    run.params.iouThrs = ious
+    run.evaluate()
+    run.accumulate()
+    return dict(run.eval)
 
 
-def _truths(dataset: Dataset) -> list[dict[str, Any]]:
+def _pairs(result: dict[str, Any]) -> list[tuple[int, int]]:
+    """The positions of each guess and the truth that it matched."""
+    return [(int(a) - 1, int(b) - 1) for a, b in (key.split("_") for key in result["matched"])]
+
+
+def _by_confidence(
+    matches: list[tuple[int, int]],
+    truths: list[Annotation],
+    guesses: list[Annotation],
+    totals: np.ndarray,
+) -> np.ndarray:
+    """Precision and recall, [2, classes, `CONFIDENCES`], from the matches at IoU 0.5."""
+    hit, counted = np.zeros(len(guesses)), np.ones(len(guesses))
+    for guess, truth in matches:
+        hit[guess] = counted[guess] = truths[truth]["area"] >= 0
+    columns = ([guess[key] for guess in guesses] for key in ("category_id", "score"))
+    sample, bins = np.column_stack(list(columns)), (np.arange(len(totals) + 1), [*CONFIDENCES, 2])
+    hits, found = (
+        np.histogramdd(sample, bins, weights=weights)[0][:, ::-1].cumsum(1)[:, ::-1]
+        for weights in (hit, counted)
+    )
+    return np.array([hits / np.maximum(found, 1), hits / np.maximum(totals, 1)[:, None]])
+
+
+def _truths(dataset: Dataset) -> list[Annotation]:
     # A difficult object gets an area outside the scored range. COCO's rules then neither
     # reward nor punish a box on it, which is what VOC's rules ask.
     return [
@@ -93,7 +141,7 @@ def _truths(dataset: Dataset) -> list[dict[str, Any]]:
     ]
 
 
-def _guesses(detections: Sequence[Boxes]) -> list[dict[str, Any]]:
+def _guesses(detections: Sequence[Boxes]) -> list[Annotation]:
     return [
         {"image_id": image, "category_id": category, "bbox": box, "score": value, "area": 1.0}
         for image, found in enumerate(detections)
@@ -106,9 +154,7 @@ def _guesses(detections: Sequence[Boxes]) -> list[dict[str, Any]]:
     ]
 
 
-def _coco(dataset: Dataset, annotations: list[dict[str, Any]]) -> COCO:
-    for number, annotation in enumerate(annotations, 1):
-        annotation["id"] = number
+def _coco(dataset: Dataset, annotations: list[Annotation]) -> COCO:
     return COCO(
         {
             "images": [{"id": i} for i in range(len(dataset))],

@@ -46,7 +46,8 @@ class Schedule:
         return self.steps * (1 + max(graph.depths.values()) * (self.name == "exact"))
 
     def describe(self, graph: Graph) -> str:
-        return f"{self.name}, {self.steps} steps a frame, latency {self.latency(graph)} steps"
+        steps = f"{self.steps} step{'s' * (self.steps > 1)}"
+        return f"{self.name}, {steps} a frame, latency {self.latency(graph)}"
 
 
 def delays(graph: Graph, depths: dict[str, int]) -> dict[tuple[str, str], int]:

@@ -5,10 +5,13 @@ is then the angle that they turn in a step, whatever the weights came from, and 
 decay to tune.
 """
 
+import os
+from functools import cache
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
 from neurodet.models.detector import Detector
@@ -51,8 +54,14 @@ class Optimizer:
 def mixed_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it; elsewhere it would be far slower than float32."""
     cuda = device.type == "cuda"
-    native = torch.cuda.is_bf16_supported(False) if cuda else torch.cpu._is_avx512_bf16_supported()
+    native = torch.cuda.is_bf16_supported(False) if cuda else _cpu_has_bfloat16()
     return torch.autocast(device.type, torch.bfloat16, enabled=native)
+
+
+@cache
+def _cpu_has_bfloat16() -> bool:
+    capped = "ONEDNN_MAX_CPU_ISA" in os.environ
+    return bool(get_host_cpu_features().get("avx512bf16")) and not capped
 
 
 def _rows(weight: Tensor) -> Tensor:

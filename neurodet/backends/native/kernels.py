@@ -126,7 +126,9 @@ def _rate(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: r
                 drive = _recall(zero, op, memory, 1, block, tile)
             else:
                 drive = _current(zero, op, memory, block, places_at(constants, op.reads, tile), now)
-                drive = drive * op.gain + load(zero, constants, op.bias + block * BLOCK, SAME, BLOCK)
+                drive = drive * op.gain + load(
+                    zero, constants, op.bias + block * BLOCK, SAME, BLOCK
+                )
                 if op.still:
                     _keep(drive, op, memory, 1, block, tile)
             if step:
@@ -196,8 +198,14 @@ def _race(op: Any, memory: Memory, block: int, tiles: range, steps: range) -> No
         reads, writes = places_at(constants, op.reads, tile), places_at(constants, op.writes, tile)
         a, b, c, d = zero, zero, zero, zero
         if steps.start:
-            a, b = _recall(zero, op, memory, 0, block, tile), _recall(zero, op, memory, 1, block, tile)
-            c, d = _recall(zero, op, memory, 2, block, tile), _recall(zero, op, memory, 3, block, tile)
+            a, b = (
+                _recall(zero, op, memory, 0, block, tile),
+                _recall(zero, op, memory, 1, block, tile),
+            )
+            c, d = (
+                _recall(zero, op, memory, 2, block, tile),
+                _recall(zero, op, memory, 3, block, tile),
+            )
         for step in steps:
             now = (step - steps.start) * spikes.shape[1]
             source = now + block * op.source_plane

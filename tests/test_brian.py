@@ -1,0 +1,35 @@
+"""Whole small networks in Brian2, spike for spike."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+from neurodet.backends.base import Job
+from neurodet.backends.brian.simulation import simulate
+from neurodet.backends.native.engine import NativeBackend
+from neurodet.graph.nodes import IMAGE
+from neurodet.graph.schedule import Schedule
+from tests.conftest import ROOT
+from tests.networks import frames, random_network, random_pixels
+
+
+@pytest.mark.parametrize("seed", [2, 5, 7])
+@pytest.mark.parametrize("schedule", [Schedule("exact", 3), Schedule("rate", 7)])
+def test_end_to_end_from_pixels_alone(seed, schedule):
+    network, images = random_network(seed, 3), frames(random_pixels(seed, 2, 8, 12))
+    job = Job(network, schedule, 8, 12, tuple(network.neurons))
+    wanted = {name: np.arange(np.prod(job.shapes[name])) for name in job.outputs}
+    theirs = simulate(job, wanted, {IMAGE: np.reshape(images, (2, -1))})
+    for i, ours in enumerate(NativeBackend(job).stream(images)):
+        for name, values in ours.items():
+            np.testing.assert_array_equal(theirs[name][i].ravel(), values.ravel(), name)
+    assert all(theirs[name].any() for name in job.heads)
+
+
+def test_the_mean_conversion_error_is_zero_at_a_shift_of_one_half(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "sim")
+    mean_errors = runpy.run_path(ROOT / "sim" / "conversion_error.py")["mean_errors"]
+    np.testing.assert_allclose(list(mean_errors(0.5).values()), 0, atol=1e-9)
+    for levels, errors in mean_errors(0.0).items():
+        np.testing.assert_allclose(errors, 0.5 / levels, atol=1e-9)

@@ -1,0 +1,158 @@
+"""The commands, as a user runs them."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from neurodet.backends.lava import compat
+from neurodet.data.video import Video, recording
+from neurodet.graph.architectures import yolo_lite
+from neurodet.models import checkpoint
+from neurodet.models.loading import load_detector
+from neurodet.showcase.demo import CHECKPOINT
+from neurodet.showcase.scans import scan
+from neurodet.training.start import fresh
+
+
+def test_help_and_a_native_run_import_no_torch(demo_net, scans):
+    script = (
+        "import sys; sys.modules['torch'] = sys.modules['lava'] = None; import neurodet.__main__"
+    )
+    for arguments in (["--help"], ["run", demo_net, scans.parent / "val"]):
+        subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+
+
+def test_run_gives_boxes_in_the_images_pixels_and_saves_copies(cli, demo_net, scans, tmp_path):
+    code, out, _ = cli("run", demo_net, scans.parent / "val", "--json", "--save", tmp_path)
+    results = json.loads(out)
+    assert code == 0 and len(results) == len(list(tmp_path.iterdir())) == 8
+    truths = sorted([*outline.min(0), *outline.max(0)] for _, outline in scan(0)[1])
+    np.testing.assert_allclose(sorted(d["box"] for d in results[0]["detections"]), truths, atol=12)
+    assert results[0].keys() == {"image", "detections"}
+    assert results[0]["detections"][0].keys() == {"class", "score", "box"}
+
+
+def test_a_corrupt_image_is_named_and_the_rest_are_kept(cli, demo_net, scans, tmp_path):
+    data = shutil.copytree(scans.parent, tmp_path / "data")
+    (data / "val" / "images" / "synthetic-003.png").write_bytes(b"not a picture")
+    counts = {"run": len, "eval": lambda out: out["images"], "energy": lambda out: out["images"]}
+    for command, count in counts.items():
+        where = [data / "val"] if command == "run" else ["--data", data]
+        code, out, errors = cli(command, demo_net, *where, "--json")
+        assert code == 1 and count(json.loads(out)) == 7 and errors.count("synthetic-003.png") == 1
+
+
+def test_json_shapes_and_plain_output(cli, demo_net, scans):
+    scores = json.loads(cli("eval", demo_net, "--data", scans, "--json")[1])
+    assert list(scores) == ["map50", "map50_95", "precision", "recall", "f1", "images", "per_class"]
+    assert scores["map50"] > 0.9
+    found = json.loads(cli("inspect", demo_net, "--json")[1])
+    assert found["loihi"]["cores"] == sum(layer["cores"] for layer in found["layers"])
+    assert "mAP@.5" in cli("eval", CHECKPOINT, "--data", scans)[1]
+    assert "modelled" in cli("energy", demo_net, "--data", scans)[1]
+    assert "latency" in cli("inspect", demo_net)[1] and "conv0" in cli("inspect", CHECKPOINT)[1]
+
+
+def test_export_prints_what_the_chips_widths_cost(cli, scans, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, out, _ = cli("export", CHECKPOINT, "--target", "loihi", "--data", scans)
+    assert code == 0 and re.search(r"integers for loihi +[01]\.\d{3}", out) and "for cpu" in out
+    assert (tmp_path / "netx_exports" / f"{CHECKPOINT.stem}.net").exists()
+
+
+def test_a_float_checkpoint_needs_data_to_export(cli, scans, tmp_path):
+    checkpoint.save(fresh(yolo_lite(["a"], 64, 0.25)), path := tmp_path / "my float.pt")
+    code, _, errors = cli("export", path, "-o", tmp_path / "a.net")
+    assert code == 1 and f"neurodet convert '{path}' --data" in errors
+    code, out, _ = cli("export", path, "-o", tmp_path / "a.net", "--data", scans.parent / "val")
+    assert code == 0 and "L=16" in out
+
+
+def test_a_video_is_read_and_written(cli, demo_net, tmp_path):
+    with recording(tmp_path / "in.avi", 10) as write:
+        for seed in range(5):
+            write(scan(seed)[0])
+    code, out, errors = cli(
+        "run", demo_net, tmp_path / "in.avi", "--save", tmp_path / "out.mp4", "--json"
+    )
+    assert code == 0 and all(frame["detections"] for frame in json.loads(out))
+    assert len(list(Video(tmp_path / "out.mp4"))) == 5 and "frames a second" in errors
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("run NET missing.jpg --schedule slow", "slow"),
+        ("run NET IMAGES --steps 7", "rate schedule"),
+        ("run NET IMAGES --schedule rate --steps 100000", "4,096"),
+        ("run NET IMAGES --save IMAGES", "replace the images"),
+        ("run NET IMAGES --confidence 2", "from 0 to 1"),
+        ("run NET IMAGES --per-layer", "per_layer"),
+        ("run NET IMAGES --backend lava --host-layers 1", "host_layers"),
+        ("run NET missing.mp4", "no such file"),
+        ("run CKPT IMAGES --backend lava", "neurodet export"),
+        ("run missing.pt IMAGES", "no such file"),
+        ("eval NET --data IMAGES", "no labels"),
+        ("eval NET --data DATA --split test", "`test`"),
+        ("export CKPT --size 100", "multiple of 32"),
+        ("export CKPT --size 64000", "4,096"),
+        ("export NET", "already exported"),
+        ("export CKPT -o IMAGES", "is a folder"),
+        ("convert CKPT --data DATA --levels 1000 -o x.pt", "63"),
+        ("train --data DATA --out x", "choose a model"),
+        ("verify NET --against nest", "nest"),
+        ("energy CKPT --data DATA", "neurodet export"),
+    ],
+)
+def test_a_mistake_gives_one_line(cli, demo_net, scans, line, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "NET": demo_net,
+        "CKPT": CHECKPOINT,
+        "DATA": scans,
+        "IMAGES": scans.parent / "val" / "images",
+    }
+    code, out, errors = cli(*(names.get(word, word) for word in line.split()))
+    (message,) = (line for line in errors.splitlines() if not line.startswith("Schedule"))
+    assert code and not out and message.startswith("error: ") and cause in message
+
+
+def test_class_names_stay_text(cli, scans, tmp_path, monkeypatch):
+    monkeypatch.setattr(compat, "installed", lambda module="": False)
+    names, detector = (
+        ("<script>alert(1)</script>", "=1+1", "$\\x$", "\x1b[2J"),
+        load_detector(CHECKPOINT),
+    )
+    detector.blueprint = replace(detector.blueprint, classes=names)
+    checkpoint.save(detector, tmp_path / "a.pt")
+    config = {"val": str(scans.parent / "val" / "images"), "names": names}
+    (data := tmp_path / "data.yaml").write_text(json.dumps(config))
+    cli("export", tmp_path / "a.pt", "-o", net := tmp_path / "a.net")
+    assert cli("report", net, "--data", data, "-o", tmp_path / "a.html")[0] == 0
+    page = (tmp_path / "a.html").read_text()
+    assert "&lt;script&gt;" in page and "<script" not in page and "=1+1" in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert "\\x1b[2J" in cli("eval", net, "--data", data)[1]
+
+
+def test_the_demo(cli, tmp_path):
+    code, out, _ = cli("demo", "--out", tmp_path)
+    assert code == 0 and "Synthetic scans, detected on the lava backend" in out
+    assert len(re.findall(r"(?m)^lava .* 0$", out)) == 2
+    assert "Synthetic" in (tmp_path / "report.html").read_text()
+
+
+def test_without_lava_the_rest_works(cli, demo_net, scans, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "lava", None)
+    for name in [name for name in sys.modules if name.startswith("lava.")]:
+        monkeypatch.delitem(sys.modules, name)
+    code, out, _ = cli("demo", "--out", tmp_path)
+    assert code == 0 and out.count(compat.INSTALL) == 1 and "native backend" in out
+    code, _, errors = cli("run", demo_net, scans.parent / "val", "--backend", "lava")
+    assert code == 1 and compat.INSTALL in errors

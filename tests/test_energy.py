@@ -1,0 +1,134 @@
+"""Operation counts against a spike-by-spike count, and against NeuroBench."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from neurobench.benchmarks import Benchmark
+from neurobench.metrics.workload import ActivationSparsity, SynapticOperations
+from neurobench.models import TorchModel
+from torch import nn
+
+import neurodet
+from neurodet.analysis.activity import measure
+from neurodet.analysis.operations import Work, comparator_work, schedule_work
+from neurodet.data.images import images_in
+from neurodet.detection.model import frames_of
+from tests.conftest import ROOT
+from tests.networks import frames, integer_values, model_of, random_network, random_pixels
+
+
+def brute_force(events, kernel, stride, rows, columns):
+    """Visit every synapse of one output channel, and add up what reaches it."""
+    padding, total = (kernel - 1) // 2, 0
+    for y, x, dy, dx in itertools.product(
+        range(rows), range(columns), range(kernel), range(kernel)
+    ):
+        row, column = y * stride + dy - padding, x * stride + dx - padding
+        if 0 <= row < events.shape[-3] and 0 <= column < events.shape[-2]:
+            total += int(events[..., row, column, :].sum())
+    return total
+
+
+@pytest.mark.parametrize("seed", [2, 5, 7])
+@pytest.mark.parametrize(("name", "steps"), [("exact", None), ("graded", None), ("rate", 9)])
+def test_counts_equal_a_brute_force_count(seed, name, steps):
+    model, images = model_of(random_network(seed)), frames(random_pixels(seed, 3))
+    graph, schedule = model.network.graph, model.schedule(name, steps)
+    work = schedule_work(model.network, measure(model, images, name, steps), schedule)
+    probes = tuple(node.name for node in graph.nodes if node.op != "head")
+    results = list(model.outputs(images, "numpy", name, steps, probes, trains=False))
+    for conv in graph.convs[1:]:
+        events = np.stack([outputs[conv.sources[0]] for outputs in results])
+        events = events > 0 if name == "graded" else events
+        grid = graph.shapes(32, 32)[conv.name][1:]
+        expected = conv.channels * brute_force(events, conv.kernel, conv.stride, *grid) / 3
+        assert work[conv.name].binary_ops + work[conv.name].graded_ops == pytest.approx(expected)
+
+
+def test_comparator_counts_equal_a_run_of_the_stock_layers():
+    model, pixels = model_of(random_network(3, chain=True)), random_pixels(0, 1)
+    x, expected = torch.from_numpy(pixels).double(), 0
+    for i, layer in enumerate(model.file.form.layers[1:]):
+        weight = torch.from_numpy(layer.weight).double()
+        convolve = lambda x, w, g=layer: torch.conv2d(x, w, None, g.stride, g.padding, 1, g.groups)  # noqa: E731
+        synapses = (
+            torch.ones_like(weight)
+            if layer.bias is not None or layer.role == "total"
+            else (weight != 0).double()
+        )
+        expected += convolve((x != 0).double(), synapses).sum().item() if i else 0
+        x = convolve(x, weight) + (
+            0 if layer.bias is None else torch.tensor(layer.bias).view(-1, 1, 1)
+        )
+        x = (x > 0).double() if layer.role == "compare" else x // 64
+    total = sum(comparator_work(model.network, measure(model, frames(pixels))).values(), Work())
+    assert total.binary_ops + total.graded_ops == pytest.approx(expected)
+
+
+def test_long_streams_do_not_overflow_the_running_sums():
+    model, pixels = model_of(random_network(5)), random_pixels(0, 1)
+    activity = measure(model, frames(pixels) * 300)
+    for name, values in activity.spikes.items():
+        np.testing.assert_array_equal(values, integer_values(model.network, pixels)[name][0])
+
+
+class Neurons(nn.Module):
+    """Takes a frame's currents with its steps along the batch, and gives its binary spikes."""
+
+    def __init__(self, layer, levels):
+        super().__init__()
+        self.levels = levels
+        self.bias, self.threshold = (
+            torch.tensor(v).view(-1, 1, 1) for v in (layer.bias, layer.threshold)
+        )
+
+    def forward(self, currents):
+        potential = currents.sum(0) + self.bias + self.threshold // 2
+        return torch.stack(
+            [potential >= (t + 1) * self.threshold for t in range(self.levels)]
+        ).float()
+
+
+def test_counts_equal_neurobenchs_on_a_real_model(scans, tmp_path):
+    model = neurodet.load(
+        neurodet.export(ROOT / "models" / "pidray-yolo-lite.pt", tmp_path / "a.net").path
+    )
+    network, layers = model.network, []
+    for node in network.graph.nodes:
+        if node.op == "pool":
+            layers.append(nn.MaxPool2d(2))
+            continue
+        weight = torch.tensor(network.weight(node)).float()
+        layers.append(
+            nn.Conv2d(weight.shape[1], node.channels, node.kernel, 1, node.padding, bias=False)
+        )
+        layers[-1].weight.data = weight
+        layers += [] if node.is_head else [Neurons(network.neurons[node.name], network.levels)]
+    wrapped = TorchModel(nn.Sequential(*layers))
+    wrapped.add_activation_module(Neurons)
+    images = frames_of(images_in(scans.parent / "val"), model.blueprint)
+    data = [
+        (torch.tensor(image).permute(2, 0, 1)[None].float(), torch.zeros(1)) for image in images
+    ]
+    metrics = [[], [ActivationSparsity, SynapticOperations]]
+    theirs = Benchmark(wrapped, torch.utils.data.DataLoader(data, None), [], [], metrics).run(
+        quiet=True
+    )
+    ours = neurodet.energy(model, scans).to_json()
+    assert ours["sparsity"] == pytest.approx(theirs["ActivationSparsity"], rel=1e-9)
+    effective = sum(layer["effective_ops"] for layer in ours["layers"])
+    assert effective == pytest.approx(theirs["SynapticOperations"]["Effective_ACs"], rel=1e-6)
+    assert 0.8 < effective / ours["synaptic_ops"] < 1
+
+
+def test_the_two_fixed_ratios_and_a_table_of_ones_own(demo_net, scans, tmp_path):
+    (tmp_path / "costs.csv").write_text("ann_mac,9.2\nsynaptic_op,1.8")
+    result = neurodet.energy(demo_net, scans, costs=tmp_path / "costs.csv").to_json()
+    macs, first, ops = (result[key] for key in ("ann_macs", "first_layer_macs", "synaptic_ops"))
+    assert result["ratios"]["fp32"] == pytest.approx(4.6 * macs / (4.6 * first + 0.9 * ops))
+    assert result["ratios"]["int8"] == pytest.approx(0.3 * macs / (0.3 * first + 0.1 * ops))
+    assert result["ratios"]["custom"] == pytest.approx(result["ratios"]["fp32"])
+    growth = result["break_even"]["int8"] / result["firing_rate"]
+    assert 0.3 * first + 0.1 * ops * growth == pytest.approx(0.3 * macs)

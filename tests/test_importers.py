@@ -1,0 +1,273 @@
+"""Checkpoints of other tools, good and bad."""
+
+import os
+import shutil
+import sys
+import types
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import neurodet
+from neurodet.detection.decode import decode
+from neurodet.errors import NeurodetError
+from neurodet.models import checkpoint
+from neurodet.models.loading import load_detector
+from neurodet.showcase.demo import CHECKPOINT
+from tests.networks import random_pixels
+
+PIXELS = random_pixels(0, 1, 64, 64)
+
+
+def as_pixels(expected):
+    return torch.from_numpy(expected["input"]).double() * (
+        255 if expected["input"].max() <= 1 else 1
+    )
+
+
+@pytest.mark.parametrize("name", ["yolov7-tiny", "yolov7-tiny-quarter-qcfs"])
+def test_upstream_checkpoints_give_upstreams_outputs(assets, name):
+    expected = np.load(assets / "weights" / f"{name}.expected.npz")
+    pixels = as_pixels(expected)
+    detector = load_detector(assets / "weights" / f"{name}.pt", size=pixels.shape[3]).double()
+    heads = [head.detach().numpy() for head in detector(pixels)]
+    for i, head in enumerate(heads):
+        ours = head.reshape(len(head), 3, -1, *head.shape[2:]).transpose(0, 1, 3, 4, 2)
+        np.testing.assert_allclose(ours, expected[f"head{i}"], atol=1e-3)
+    rows = decode([head[0] for head in heads], detector.blueprint)
+    np.testing.assert_allclose(rows, expected["decoded"][0], atol=1e-3)
+
+
+def test_darknet_weights_give_opencvs_outputs(assets):
+    expected = np.load(assets / "weights" / "yolo-lite-voc.expected.npz")
+    detector = load_detector(assets / "weights" / "yolo-lite-voc.weights")
+    head = detector(as_pixels(expected))[0].detach().numpy()
+    np.testing.assert_allclose(head, expected["head"], atol=1e-3)
+    rows = decode([head[0]], detector.blueprint)[:, :5] / [224, 224, 224, 224, 1]
+    by_cell = rows.reshape(5, 49, 5).transpose(1, 0, 2).reshape(-1, 5)
+    np.testing.assert_allclose(by_cell, expected["boxes"].reshape(-1, 5)[:245], atol=1e-3)
+
+
+def test_other_layers_are_refused_by_name(assets):
+    with pytest.raises(NeurodetError, match="not supported: .*Shuffle_Block"):
+        neurodet.load(assets / "weights" / "unsupported-yolov7-lite-t.pt")
+
+
+@pytest.fixture
+def pickled(tmp_path):
+    """Saves a small model of classes named like upstream's, which are gone when it is loaded."""
+
+    def module(kind, **parts):
+        made = vars(fake).setdefault(kind, type(kind, (nn.Module,), {"__module__": "upstream"}))()
+        for name, part in parts.items():
+            setattr(made, name, part)
+        return made
+
+    def save(
+        act=lambda module: nn.LeakyReLU(0.1), fused=False, wrap=lambda model: {"model": model}
+    ):
+        torch.manual_seed(0)
+        conv, norm, head = (
+            nn.Conv2d(3, 8, 3, 2, 1, bias=False),
+            nn.BatchNorm2d(8),
+            nn.Conv2d(8, 7, 1),
+        )
+        norm.running_mean.normal_(), norm.running_var.uniform_(0.5, 2), norm.eval()
+        parts = (
+            {"conv": nn.utils.fuse_conv_bn_eval(conv.eval(), norm)}
+            if fused
+            else {"conv": conv, "bn": norm}
+        )
+        detect = module("Detect", m=nn.ModuleList([head]), f=[1])
+        detect.register_buffer("anchor_grid", torch.tensor([11.0, 17.0]).view(1, 1, 1, 1, 1, 2))
+        layers = (
+            module("Conv", **parts, act=act(module), f=-1),
+            module("MP", m=nn.MaxPool2d(2, 2), f=-1),
+        )
+        model = module("Model", model=nn.Sequential(*layers, detect), names=["gun", "knife"])
+        sys.modules["upstream"] = fake
+        torch.save(wrap(model), tmp_path / "up.pt")
+        del sys.modules["upstream"]
+        z = norm(conv(torch.from_numpy(PIXELS) / 255))
+        return (
+            tmp_path / "up.pt",
+            lambda f: head(nn.functional.max_pool2d(f(z), 2)).detach().numpy(),
+        )
+
+    fake = types.ModuleType("upstream")
+    return save
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_whole_model_loads_without_its_code(pickled, fused):
+    path, expected = pickled(fused=fused)
+    model = neurodet.load(path)
+    assert (model.classes, model.blueprint.anchors) == (("gun", "knife"), (((11, 17),),))
+    np.testing.assert_allclose(model.heads(PIXELS)[0], expected(nn.LeakyReLU(0.1)), atol=1e-5)
+
+
+@pytest.mark.parametrize(("threshold", "levels"), [("thresh", "L"), ("up", "t")])
+def test_both_spellings_of_qcfs_load_and_export(pickled, tmp_path, threshold, levels):
+    path, expected = pickled(
+        lambda make: make("IF", **{threshold: nn.Parameter(torch.tensor([1.5])), levels: 4})
+    )
+    wanted = expected(lambda z: 1.5 / 4 * torch.floor(z * 4 / 1.5 + 0.5).clip(0, 4))
+    assert np.abs(neurodet.load(path).heads(PIXELS)[0] - wanted).mean() < 1e-3
+    exported = neurodet.load(neurodet.export(path, tmp_path / "a.net", size=64).path)
+    assert exported.blueprint.anchors == (((11, 17),),) and exported.blueprint.resize == "letterbox"
+    assert (
+        exported.classes == ("gun", "knife")
+        and np.abs(exported.heads(PIXELS)[0] - wanted).mean() < 0.01
+    )
+
+
+@pytest.mark.parametrize(
+    ("act", "cause"),
+    [
+        (lambda make: nn.SiLU(), "SiLU is not supported"),
+        (lambda make: make("IF", L=4), "threshold"),
+        *(
+            (
+                lambda make, v=v: make("IF", L=4, thresh=nn.Parameter(torch.tensor(v))),
+                "conv0 has a threshold",
+            )
+            for v in (0.0, -1.0, float("nan"))
+        ),
+    ],
+)
+def test_a_bad_activation_is_refused(pickled, act, cause):
+    with pytest.raises(NeurodetError, match=cause):
+        neurodet.load(pickled(act)[0])
+
+
+def test_a_nan_weight_is_refused(pickled):
+    def spoiled(model):
+        model.model[0].conv.weight.data[0, 0, 0, 0] = float("nan")
+        return model
+
+    with pytest.raises(NeurodetError, match="conv0 has a weight that is not a number"):
+        neurodet.load(pickled(wrap=spoiled)[0])
+
+
+def test_a_state_dict_asks_for_its_names_and_then_loads(assets, tmp_path):
+    from neurodet.models.unpickle import load_inert
+    from neurodet.models.upstream import _state
+
+    source = assets / "weights" / "yolov7-tiny.pt"
+    torch.save(_state(load_inert(source)["model"]), path := tmp_path / "state.pt")
+    with pytest.raises(NeurodetError, match="--names"):
+        neurodet.load(path)
+    path.with_suffix(".names").write_text("\n".join("abcdefghijkl"))
+    for ours, theirs in zip(*(neurodet.load(p).heads(PIXELS) for p in (path, source)), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("function", [os.system, os.mkdir, eval])
+def test_a_pickle_cannot_run_anything(function, tmp_path):
+    mark = tmp_path / "ran"
+    argument = {os.system: f"touch {mark}", os.mkdir: str(mark), eval: f"open({str(mark)!r}, 'w')"}
+
+    class Payload:
+        def __reduce__(self):
+            return function, (argument[function],)
+
+    torch.save({"model": Payload()}, tmp_path / "bad.pt")
+    with pytest.raises(NeurodetError, match="nothing was run"):
+        neurodet.load(tmp_path / "bad.pt")
+    assert not mark.exists()
+
+
+def test_our_checkpoint_is_plain_versioned_and_checked(tmp_path):
+    content = torch.load(CHECKPOINT, weights_only=True)
+    torch.save(content | {"version": checkpoint.VERSION + 1}, tmp_path / "new.pt")
+    with pytest.raises(NeurodetError, match="upgrade neurodet"):
+        neurodet.load(tmp_path / "new.pt")
+    (tmp_path / "cut.pt").write_bytes(CHECKPOINT.read_bytes()[:-1000])
+    with pytest.raises(NeurodetError, match="truncated"):
+        neurodet.load(tmp_path / "cut.pt")
+
+
+CFG = """[net]
+width=64
+height=64
+channels=3
+
+[convolutional]
+batch_normalize=1
+filters=4
+size=3
+stride=1
+pad=1
+activation=leaky
+
+[maxpool]
+size=2
+stride=2
+
+[convolutional]
+filters=7
+size=1
+stride=1
+pad=1
+activation=linear
+
+[region]
+anchors = 1.5, 2.5
+classes=2
+coords=4
+num=1
+softmax=1
+"""
+
+
+@pytest.fixture
+def darknet(tmp_path):
+    values = np.random.default_rng(0).uniform(-1, 1, 16 + 108 + 35).astype("<f4")
+    values[12:16] += 2  # the variances
+    (tmp_path / "a.weights").write_bytes(np.int32([0, 2, 0, 0, 0]).tobytes() + values.tobytes())
+    (tmp_path / "a.cfg").write_text(CFG)
+    return tmp_path / "a.weights"
+
+
+def test_darknet_batch_norm_equals_opencv(darknet):
+    theirs = cv2.dnn.readNetFromDarknet(str(darknet.with_suffix(".cfg")), str(darknet))
+    theirs.setInput(np.float32(PIXELS / 255))
+    np.testing.assert_allclose(
+        neurodet.load(darknet).heads(PIXELS)[0], theirs.forward("conv_2"), atol=1e-4
+    )
+
+
+def test_a_cfg_as_windows_saves_it(darknet):
+    expected = neurodet.load(darknet).blueprint
+    text = (
+        CFG.replace("=", " = ").replace("[maxpool]", "  [maxpool] # halves").replace("\n", "\r\n")
+    )
+    darknet.with_suffix(".cfg").write_bytes(text.encode("utf-8-sig"))
+    assert neurodet.load(darknet).blueprint == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("filters=4", "filters=5", "belongs to another cfg"),
+        ("filters=4", "filters=900000000", "number of weights"),
+        ("leaky", "mish", "mish"),
+        ("[maxpool]", "[shortcut]", "shortcut"),
+        ("classes=2", "classes=3", "7 channels"),
+    ],
+)
+def test_a_cfg_that_does_not_fit_is_refused(darknet, old, new, cause):
+    darknet.with_suffix(".cfg").write_text(CFG.replace(old, new))
+    with pytest.raises(NeurodetError, match=cause):
+        neurodet.load(darknet)
+
+
+def test_truncated_weights_and_a_missing_cfg(darknet):
+    with pytest.raises(NeurodetError, match="b.cfg: no such file"):
+        neurodet.load(shutil.copy(darknet, darknet.with_stem("b")))
+    darknet.write_bytes(darknet.read_bytes()[:-4])
+    with pytest.raises(NeurodetError, match="truncated"):
+        neurodet.load(darknet)

@@ -1,0 +1,50 @@
+"""Packages import one way, and the heavy libraries stay where they belong."""
+
+import ast
+
+import pytest
+
+from tests.conftest import ROOT
+
+ORDER = [
+    *("errors", "limits", "files", "progress", "threads"),
+    *("graph", "data", "detection", "models", "training", "quantization", "netx", "backends"),
+    *("lava", "tasks", "analysis", "showcase", "__init__", "cli", "__main__"),
+]
+HOMES = {
+    "torch": ("models", "training", "quantization", "backends/portable"),
+    "lava": ("backends/lava",),
+    "brian2": ("backends/brian",),
+    "numba": ("backends/native",),
+    "typer": ("cli",),
+}
+SOURCES = sorted((ROOT / "neurodet").rglob("*.py"))
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def place(path):
+    return path.relative_to(ROOT / "neurodet").with_suffix("")
+
+
+def test_a_lower_package_never_imports_a_higher_one():
+    upward = [
+        (str(place(path)), name)
+        for path in SOURCES
+        for name in imports(path)
+        if name[0] == "neurodet"
+        and ORDER.index([*name, "__init__"][1]) > ORDER.index(place(path).parts[0])
+    ]
+    assert not upward and len(SOURCES) > 50
+
+
+@pytest.mark.parametrize("library", HOMES)
+def test_a_library_is_imported_only_at_home(library):
+    users = [place(p).as_posix() for p in SOURCES if any(name[0] == library for name in imports(p))]
+    assert users and not [user for user in users if not user.startswith(HOMES[library])]

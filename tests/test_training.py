@@ -1,0 +1,163 @@
+"""Short real runs of `train` and `convert`."""
+
+import csv
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import neurodet
+from neurodet.data.discover import open_dataset
+from neurodet.errors import NeurodetError
+from neurodet.graph.architectures import yolo_lite, yolov7_tiny
+from neurodet.models import checkpoint
+from neurodet.models.loading import load_detector
+from neurodet.showcase.demo import CHECKPOINT
+from neurodet.showcase.scans import write_scans
+from neurodet.training import train as training
+from neurodet.training.augment import Augmenter, guess_style
+from neurodet.training.start import fresh
+from tests.networks import random_pixels
+
+SMALL = {"model": "yolo-lite", "width": 0.25, "size": 64, "batch": 4}
+
+
+def history(folder):
+    return list(csv.DictReader((folder / "history.csv").read_text().splitlines()))
+
+
+def weights(path):
+    return torch.load(path, weights_only=True)["state"]
+
+
+def test_it_learns_from_random_weights(tmp_path):
+    data = write_scans(tmp_path / "data", train=96, val=16)
+    best = neurodet.train(data, tmp_path, model="yolo-lite", width=0.5, size=96, epochs=20, batch=8)
+    assert neurodet.evaluate(neurodet.export(best, tmp_path / "a.net").path, data).map50 > 0.3
+    assert len(history(tmp_path)) == 20 and (tmp_path / "history.png").exists()
+
+
+def test_a_killed_run_resumes_to_the_same_weights(scans, tmp_path, monkeypatch):
+    neurodet.train(scans, tmp_path / "whole", epochs=3, **SMALL)
+
+    def killed(rows, folder):
+        if len(rows) == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "write_history", killed)
+        neurodet.train(scans, tmp_path / "cut", epochs=3, **SMALL)
+    with pytest.raises(NeurodetError, match="--resume"):
+        neurodet.train(scans, tmp_path / "cut", epochs=3, **SMALL)
+    with pytest.raises(NeurodetError, match="seed=0, not 1"):
+        neurodet.train(scans, tmp_path / "cut", epochs=3, resume=True, seed=1, **SMALL)
+    neurodet.train(scans, tmp_path / "cut", epochs=3, resume=True, **SMALL)
+    for name in ("last.pt", "best.pt"):
+        torch.testing.assert_close(
+            *(weights(tmp_path / run / name) for run in ("cut", "whole")), rtol=0, atol=0
+        )
+
+
+def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(scans, tmp_path, monkeypatch):
+    def loss(*arguments):
+        factor = float("nan") if (tmp_path / "last.pt").exists() else 1
+        return {name: factor * value for name, value in sound(*arguments).items()}
+
+    sound = training.detection_loss
+    monkeypatch.setattr(training, "detection_loss", loss)
+    with pytest.raises(NeurodetError, match="not a number in epoch 2"):
+        neurodet.train(scans, tmp_path, epochs=3, **SMALL)
+    assert np.isfinite(neurodet.load(tmp_path / "last.pt").heads(random_pixels(0))[0]).all()
+
+
+def test_the_spike_penalty_lowers_synaptic_operations(scans, tmp_path):
+    def operations(sparsity):
+        best = neurodet.train(scans, tmp_path / str(sparsity), epochs=5, sparsity=sparsity, **SMALL)
+        net = neurodet.export(best.with_name("last.pt"), tmp_path / "a.net").path
+        return neurodet.energy(net, scans).to_json()["synaptic_ops"]
+
+    assert operations(20) < 0.8 * operations(0)
+
+
+def test_starting_from_upstream_weights_remakes_the_heads(assets, scans, tmp_path):
+    source = assets / "weights" / "yolov7-tiny.pt"
+    best = neurodet.train(scans, tmp_path, init=source, size=64, epochs=1, pool="avg", rate=1e-4)
+    ours, theirs = load_detector(best), load_detector(source)
+    assert ours.blueprint.classes == open_dataset(scans).classes and ours.levels == 4
+    filters = (detector["conv0"].conv.weight.flatten(1) for detector in (ours, theirs))
+    assert torch.cosine_similarity(*filters).min() > 0.99
+
+
+@pytest.mark.parametrize("architecture", [yolo_lite, yolov7_tiny])
+def test_convert_distils_without_labels(architecture, scans, tmp_path):
+    torch.manual_seed(0)
+    checkpoint.save(fresh(architecture(["thing"], 64, 0.25)), source := tmp_path / "float.pt")
+    images = scans.parent / "train" / "images"
+    result = neurodet.convert(
+        source, images, tmp_path / "q.pt", levels=4, epochs=1, pool="avg", sparsity=0.1
+    )
+    net = neurodet.load(neurodet.export(result, tmp_path / "q.net").path)
+    assert net.levels == 4 and len(net.network.gains) >= 5
+    with pytest.raises(NeurodetError, match="input too"):
+        neurodet.convert(source, images, source)
+
+
+def test_distillation_improves_on_calibration(scans, tmp_path):
+    def score(epochs):
+        result = neurodet.convert(
+            CHECKPOINT, scans, tmp_path / "q.pt", levels=1, epochs=epochs, batch=4
+        )
+        return neurodet.evaluate(result, scans, "train").map50_95
+
+    assert score(15) > score(0)
+
+
+def test_calibration_keeps_most_of_the_published_detector(assets, tmp_path):
+    weights, data = assets / "weights" / "yolo-lite-voc.weights", assets / "data" / "voc2007"
+    scores = neurodet.export(weights, tmp_path / "a.net", data=data).scores
+    assert scores["checkpoint"] > 0.42 and scores["cpu"] > 0.85 * scores["checkpoint"]
+
+
+def test_turned_scans_keep_tight_boxes(scans):
+    data = open_dataset(scans, "train")
+    augment = Augmenter(data, yolo_lite(data.classes), guess_style(data))
+    assert augment.style == "scan"
+    for index in range(8):
+        image, objects = augment._turned(index, np.random.default_rng(index), 0.0)
+        steel = image[..., 0] < 130
+        for x1, y1, x2, y2 in objects[:, 1:].round().astype(int):
+            inside = steel[y1:y2, x1:x2]
+            assert all(
+                edge.any() for edge in (inside[:5], inside[-5:], inside[:, :5], inside[:, -5:])
+            )
+
+
+def torchrun(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "neurodet", *arguments]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, timeout=400).stdout
+
+
+def test_two_processes_train_and_evaluate_together(scans, demo_net, tmp_path):
+    options = [f"--{name}={value}" for name, value in SMALL.items()]
+    assert (
+        torchrun("train", *options, "--epochs=2", "--data", scans, "--out", tmp_path).count(
+            b"Wrote"
+        )
+        == 1
+    )
+    assert len(history(tmp_path)) == 2 and neurodet.load(tmp_path / "best.pt").levels == 4
+    shared = json.loads(torchrun("eval", demo_net, "--data", scans, "--json"))
+    assert shared == neurodet.evaluate(demo_net, scans).to_json()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_training_uses_cuda(scans, tmp_path, capsys):
+    neurodet.train(scans, tmp_path, epochs=1, **SMALL)
+    assert "cuda" in capsys.readouterr().err
