@@ -1,4 +1,4 @@
-"""The QCFS claim, in Brian2: with a shift of 1/2, the mean conversion error is zero for any T and L.
+"""The QCFS claim, in Brian2: at a shift of 1/2, the mean conversion error is zero for any T and L.
 
 Inputs are spread evenly from 0 to λ = 1. The error is an integrate-and-fire neuron's firing rate,
 started at half its threshold, minus the QCFS activation.

@@ -25,7 +25,7 @@ STEPPERS = pytest.mark.parametrize("stepper", [ArrayStepper, fastest_stepper])
 
 
 def chain(*layers, levels=4, pool=None):
-    """Layers given as (weight, bias, threshold), and a head that copies the last one's channel 0."""
+    """Layers given as (weight, bias, threshold), and a head that copies the last's channel 0."""
     net, x, neurons = Builder(), IMAGE, {}
     for weight, bias, threshold in layers:
         weight = np.int8(weight)

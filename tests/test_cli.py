@@ -126,7 +126,7 @@ def test_a_mistake_gives_one_line(cli, demo_net, scans, line, cause, tmp_path, m
 def test_class_names_stay_text(cli, scans, tmp_path, monkeypatch):
     monkeypatch.setattr(compat, "installed", lambda module="": False)
     names, detector = (
-        ("<script>alert(1)</script>", "=1+1", "$\\x$", "\x1b[2J"),
+        ("$\\x$", "<script>alert(1)</script>", "=1+1", "\x1b[2J"),
         load_detector(CHECKPOINT),
     )
     detector.blueprint = replace(detector.blueprint, classes=names)
@@ -136,7 +136,7 @@ def test_class_names_stay_text(cli, scans, tmp_path, monkeypatch):
     cli("export", tmp_path / "a.pt", "-o", net := tmp_path / "a.net")
     assert cli("report", net, "--data", data, "-o", tmp_path / "a.html")[0] == 0
     page = (tmp_path / "a.html").read_text()
-    assert "&lt;script&gt;" in page and "<script" not in page and "=1+1" in page
+    assert "&lt;script&gt;" in page and "<script" not in page and ">=1+1<" in page
     assert not re.search(r'(src|href)="(?!data:)', page)
     assert "\\x1b[2J" in cli("eval", net, "--data", data)[1]
 

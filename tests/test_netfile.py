@@ -52,8 +52,8 @@ def stock_python():
     python = ROOT / ".venv-stock" / "bin" / "python"
     if python.exists():
         return [python]
-    adjusted = "import neurodet.lava, runpy, sys; sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
-    return [sys.executable, "-c", adjusted]
+    script = "runpy.run_path(sys.argv[0], run_name='__main__')"
+    return [sys.executable, "-c", f"import neurodet.lava, runpy, sys; sys.argv.pop(0); {script}"]
 
 
 def stock_netx(network, pixels, folder):

@@ -35,7 +35,7 @@ class _Sum:
             self.recent[:] = 0
 
     def mean(self) -> np.ndarray:
-        return (self.total + self.recent) / self.count  # type: ignore[no-any-return]
+        return (self.total + self.recent) / self.count
 
 
 def measure(

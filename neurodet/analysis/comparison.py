@@ -39,9 +39,9 @@ class Row:
             step, n = np.unravel_index(wrong.argmax(), wrong.shape)
             y, x, c = np.unravel_index(n if which is None else which[n], (*shape[1:], shape[0]))
             mine, other = (np.atleast_2d(values)[step, n] for values in (ours, theirs))
+            when = f"step {step}" if ours.ndim == 2 else "summed over the frame"
             self.first = (
-                f"layer {self.layer}, channel {c}, row {y}, column {x}, "
-                f"{f'step {step}' if ours.ndim == 2 else 'summed over the frame'}, image {image + 1}: "
+                f"layer {self.layer}, channel {c}, row {y}, column {x}, {when}, image {image + 1}: "
                 f"native has {mine} and {self.against} has {other} ({self.schedule})"
             )
 

@@ -15,7 +15,9 @@ def consistency(file: NetFile) -> list[Row]:
     """For each node, the values in `/layer` against those that `/neurodet` implies."""
     rows: dict[str, Row] = {}
     expected = [layer.fields() for layer in comparator_form(file.network).layers]
-    for i, (wanted, stored) in enumerate(zip_longest(expected, file.groups, fillvalue={})):
+    for i, (wanted, stored) in enumerate(
+        zip_longest(expected, file.groups, fillvalue=dict[str, Any]())
+    ):
         node = wanted.get("node", "(extra)")
         row = rows.setdefault(node, Row("file", "stored", node))
         for path, ours, theirs in _values(f"/layer/{i}", wanted, stored):

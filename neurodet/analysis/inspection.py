@@ -20,7 +20,8 @@ def inspect(model: ModelOrPath) -> dict[str, Any]:
     """A description made of plain values, as `inspect --json` prints it."""
     detector = opened(model)
     blueprint, graph = detector.blueprint, detector.blueprint.graph
-    shapes, macs = (count(blueprint.size, blueprint.size) for count in (graph.shapes, graph.macs))
+    size = blueprint.size, blueprint.size
+    shapes, macs = graph.shapes(*size), graph.macs(*size)
     layers = {
         node.name: asdict(node) | {"shape": shapes[node.name], "macs": macs.get(node.name, 0)}
         for node in graph.nodes

@@ -102,4 +102,4 @@ def arrivals(events: np.ndarray, kernel: int, stride: int) -> np.ndarray:
         return np.array([np.isin(np.arange(side), starts + k) for k in range(kernel)], float)
 
     rows, columns = seen(events.shape[0]), seen(events.shape[1])
-    return np.einsum("iy,yxc,jx->cij", rows, events, columns, optimize=True)  # type: ignore[no-any-return]
+    return np.einsum("iy,yxc,jx->cij", rows, events, columns, optimize=True)

@@ -137,4 +137,4 @@ def _spread(names: Sequence[str], count: int) -> list[str]:
 
 def _plain(text: str) -> str:
     """Matplotlib would read text between dollar signs as mathematics."""
-    return text[:40].replace("$", r"\$")
+    return "".join(filter(str.isprintable, text[:40])).replace("$", r"\$")

@@ -117,7 +117,7 @@ def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:
                 model.outputs(frames, b, schedule, probes=layers) for b in ("native", backend)
             )
             pairs = [
-                (a[n].size, np.count_nonzero(a[n] != b[n]))
+                (a[n].size, int(np.count_nonzero(a[n] != b[n])))
                 for a, b in zip(ours, theirs, strict=True)
                 for n in a
             ]

@@ -49,7 +49,7 @@ class SpikingModel(Model):
         """The integer results for each frame. `options` go to the backend."""
         name, timing, frames = backend or "native", self.schedule(schedule, steps), iter(frames)
         for first in islice(frames, 1):
-            settings = (timing, *first.shape[:2], probes, trains)
+            settings: tuple[Any, ...] = (timing, *first.shape[:2], probes, trains)
             # A backend in use is off the shelf, so that streams which overlap get one each.
             key, running = self._running.pop(name, (None, None))
             if running is None or key != (settings, options):

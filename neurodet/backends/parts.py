@@ -1,5 +1,6 @@
 """Cutting a network into parts that exchange nothing but pixels and spikes."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,9 @@ import numpy as np
 from neurodet.backends.base import Job
 from neurodet.graph.nodes import IMAGE, Concat, Node, Shape
 from neurodet.graph.schedule import Schedule, delays
+
+NEURON_MACS = 100
+"""Fetching and storing a potential takes about as long as this many multiply-accumulates."""
 
 
 @dataclass(frozen=True)
@@ -44,10 +48,7 @@ def split(job: Job, count: int | None) -> list[Part]:
     Pools, upsampling and concats are computed by each part that reads them, so that what travels
     is binary. Only a max-pool that is a layer's sole reader stays with it, and shrinks its output.
     """
-    graph = job.graph
-    work = graph.macs(job.height, job.width)
-    if job.schedule.name != "graded":
-        work |= {conv.name: work[conv.name] // job.schedule.steps for conv in graph.readers[IMAGE]}
+    graph, work = job.graph, _work(job)
     middles = np.cumsum(list(work.values())) - np.array(list(work.values())) / 2
     groups = np.arange(len(work)) if count is None else middles * count // sum(work.values())
     if count and count > 1:
@@ -66,6 +67,18 @@ def split(job: Job, count: int | None) -> list[Part]:
         parts.append(_part(job, names, inputs, names & wanted))
         wanted -= names
     return parts
+
+
+def _work(job: Job) -> dict[str, int]:
+    """What a step of each layer takes, in multiply-accumulates."""
+    work = job.graph.macs(job.height, job.width)
+    for name in work if job.schedule.name != "graded" else ():
+        neurons = math.prod(job.shapes[name])
+        if IMAGE in job.graph[name].sources:  # its current is computed once, and pooled first
+            work[name] //= job.schedule.steps
+            neurons //= 4 if job.graph.max_pooled(name) else 1
+        work[name] += NEURON_MACS * neurons
+    return work
 
 
 def _part(job: Job, names: set[str], inputs: Collection[str], outputs: Collection[str]) -> Part:

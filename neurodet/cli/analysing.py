@@ -20,7 +20,7 @@ def verify(
     ] = False,
     steps: o.Steps = None,
 ) -> None:
-    """Prove every layer's spikes equal to Brian2's, Lava's and stock NetX's."""
+    """Compare every layer with Brian2, Lava and stock NetX."""
     result = neurodet.verify(file, images or (), against, every_neuron, steps)
     table(
         ["against", "schedule", "layer", "neurons", "spikes", "share", "differing"],
@@ -32,10 +32,9 @@ def verify(
         text_columns=3,
     )
     stored = [row for row in result.rows if row.against == "file"]
+    values, wrong = sum(r.neurons for r in stored), sum(r.differing for r in stored)
     say()
-    say(
-        f"Of {sum(r.neurons for r in stored):,} values in /layer, {sum(r.differing for r in stored):,} disagree with /neurodet."
-    )
+    say(f"Of {values:,} values in /layer, {wrong:,} disagree with /neurodet.")
     for line in result.notes:
         say(line)
     say(f"{result.differences:,} differences")
@@ -54,7 +53,7 @@ def energy(
     costs: Annotated[Path | None, Option(help="Your own prices, as CSV, YAML or JSON.")] = None,
     json: o.Json = False,
 ) -> None:
-    """Count spikes on a data set, and model their energy against the dense network's."""
+    """Count spikes on a data set and model their energy."""
     result = neurodet.energy(file, data, split, steps, costs)
     summary = result.to_json()
     if json:
@@ -66,9 +65,7 @@ def energy(
             for layer in (*summary["layers"], summary | {"name": "total"})
         ]
         table(["layer", "dense MACs", "synaptic ops", "updates", "firing rate", "sparsity"], rows)
-        say(
-            f"Per image, in exact. The first layer also takes {summary['first_layer_macs']:,.0f} MACs."
-        )
+        say(f"Per image. The first layer also takes {summary['first_layer_macs']:,.0f} MACs.")
         say()
         energy_summary(result)
     fail_on(result.unreadable)
@@ -83,9 +80,8 @@ def inspect(
         say_json(found)
         return
     kind = f"L={found['levels']}" if found["levels"] else "float"
-    say(
-        f"{model}: {kind}, {found['size']}x{found['size']} ({found['resize']}), {found['weights']:,} weights, {found['macs']:,} MACs"
-    )
+    say(f"{model}: {kind}, {found['size']}x{found['size']} input ({found['resize']})")
+    say(f"{found['weights']:,} weights, {found['macs']:,} multiply-accumulates")
     say(f"Classes: {', '.join(found['classes'])}")
     say()
     rows = [
@@ -131,7 +127,7 @@ def report(
     out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
     split: o.Split = "val",
 ) -> None:
-    """Write one HTML page: detections, scores, agreement, spikes, energy and the fit to Loihi."""
+    """Write an HTML page on accuracy, spikes and energy."""
     result = neurodet.report(file, data, out, split)
     say(f"Wrote {result.path}")
     differing = [f"{row.backend} differs from native" for row in result.agreement if row.differing]
@@ -141,13 +137,13 @@ def report(
 def demo(
     out: Annotated[Path, Option(help="The folder for all that it makes.")] = Path("runs/demo"),
 ) -> None:
-    """Export a bundled detector, run it in Lava on synthetic scans, and write a report."""
+    """Try it all on a bundled detector and synthetic scans."""
     from neurodet.backends.lava.compat import INSTALL
 
     result = neurodet.demo(out)
     say()
     say(
-        f"Synthetic scans, detected on the {result.backend} backend (pictures in {result.pictures}):"
+        f"Synthetic scans, detected on the {result.backend} backend (see {result.pictures}):"
     )
     for each in result.results:
         detections(each.image.name, each.detections)

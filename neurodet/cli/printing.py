@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def say(line: str = "") -> None:
-    """Print one line. Control characters in users' names stay text, and never reach the terminal."""
+    """Print one line. Control characters in users' names stay text."""
     if leading():
         print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
 

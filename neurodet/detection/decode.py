@@ -87,9 +87,8 @@ def select(heads: Sequence[np.ndarray], blueprint: Blueprint, selection: Selecti
     boxes[:, :2] -= boxes[:, 2:] / 2
     # Suppression takes quadratic time and goes best first, so a prefix that leaves enough will do.
     for n in (2 * selection.most, 4 * selection.most, MOST_CANDIDATES):
-        kept = cv2.dnn.NMSBoxesBatched(
-            boxes[:n], scores[:n], categories[:n].astype(np.int32), 0, selection.iou
-        )  # type: ignore[arg-type]
+        best_n: Any = boxes[:n], scores[:n], categories[:n].astype(np.int32)
+        kept = cv2.dnn.NMSBoxesBatched(*best_n, score_threshold=0, nms_threshold=selection.iou)  # type: ignore[misc]
         if len(kept) >= selection.most or n >= len(boxes):
             break
     keep = np.array(kept, int)[: selection.most]

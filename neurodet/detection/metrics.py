@@ -46,7 +46,7 @@ class Scores:
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """Scoring makes a dictionary for each box, and the collector would rescan them all many times."""
+    """Scoring makes a dictionary for each box, which the collector would rescan many times."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -117,7 +117,10 @@ def _by_confidence(
     for guess, truth in matches:
         hit[guess] = counted[guess] = truths[truth]["area"] >= 0
     columns = ([guess[key] for guess in guesses] for key in ("category_id", "score"))
-    sample, bins = np.column_stack(list(columns)), (np.arange(len(totals) + 1), [*CONFIDENCES, 2])
+    sample, bins = (
+        np.column_stack(list(columns)),
+        [np.arange(len(totals) + 1), np.r_[CONFIDENCES, 2]],
+    )
     hits, found = (
         np.histogramdd(sample, bins, weights=weights)[0][:, ::-1].cumsum(1)[:, ::-1]
         for weights in (hit, counted)

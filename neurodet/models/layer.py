@@ -1,5 +1,7 @@
 """One convolution with its batch norm and activation."""
 
+from typing import cast
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -51,8 +53,9 @@ class Layer(nn.Module):
         norm, weight = self.norm, self.conv.weight
         if norm is None:
             return weight, self.conv.bias  # type: ignore[return-value]
-        gain = norm.weight * (norm.running_var + norm.eps).rsqrt()  # type: ignore[operator]
-        return weight * gain.view(-1, 1, 1, 1), norm.bias - norm.running_mean * gain  # type: ignore[operator]
+        mean, variance = cast(tuple[Tensor, Tensor], (norm.running_mean, norm.running_var))
+        gain = norm.weight * (variance + norm.eps).rsqrt()
+        return weight * gain.view(-1, 1, 1, 1), norm.bias - mean * gain
 
     def affine(self, unit: Tensor) -> tuple[Tensor, Tensor]:
         """The weight and bias from inputs counted in `unit` to outputs counted in `step`."""

@@ -45,7 +45,7 @@ class _Unused:
     def __setstate__(self, state: object) -> None: ...
 
 
-_GLOBALS = {
+_GLOBALS: dict[str, Any] = {
     "collections.OrderedDict": collections.OrderedDict,
     "builtins.set": set,
     "builtins.getattr": _Unused,

@@ -2,7 +2,8 @@
 
 Intel's compiler is not public. Its log for the YOLO-KP tutorial shows that it cuts a convolution
 into tiles, one to a core: a power of two wide, as high as a divisor of the grid, and a power of
-two of channels deep. The largest tile within the two capacities below gives 573 of that log's 574 cores.
+two of channels deep. Taking the largest tile within the two capacities below gives 573
+cores, where that log has 574.
 """
 
 import math

@@ -93,12 +93,12 @@ class NetFile:
 
 
 def _layer(fields: dict[str, Any]) -> StockLayer:
-    numbers = ("copies", "stride", "padding", "groups")
-    return StockLayer(
-        **{name: fields.get(name) for name in ("role", "node", "weight", "bias", "neuron")},
-        **{name: tuple(fields[name].tolist()) for name in ("sources", "shape")},
-        **{name: int(np.ravel(fields[name])[0]) for name in numbers if name in fields},
-    )
+    known = {name: fields[name] for name in StockLayer.__dataclass_fields__ if name in fields}
+    for name in ("sources", "shape"):
+        known[name] = tuple(known[name].tolist())
+    for name in known.keys() & {"copies", "stride", "padding", "groups"}:
+        known[name] = int(np.ravel(known[name])[0])
+    return StockLayer(**known)
 
 
 def _write(group: h5py.Group, values: Mapping[str, Any], **filters: Any) -> None:

@@ -42,7 +42,7 @@ class StockLayer:
 
     def fields(self) -> dict[str, Any]:
         """Its group in the file. NetX ignores `role`, `node`, `sources` and `copies`."""
-        fields = {
+        fields: dict[str, Any] = {
             "type": "conv" if self.has_neurons else self.role,
             "shape": np.array(self.shape),
             "role": self.role,

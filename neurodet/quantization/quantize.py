@@ -20,9 +20,9 @@ def quantize(detector: Detector, target: str = "cpu") -> tuple[Network, dict[str
     """The integer network, and what rounding did to each layer."""
     if target not in TARGETS:
         raise NeurodetError(f"the target must be {' or '.join(TARGETS)}, not {target!r}")
-    if detector.levels is None:
+    if (levels := detector.levels) is None:
         raise NeurodetError("only a QCFS detector can be quantized")
-    detector, levels = copy.deepcopy(detector).cpu().double(), detector.levels
+    detector = copy.deepcopy(detector).cpu().double()
     graph, units = detector.graph, detector.units()
     gains = _gains(graph, levels)
     peak, meanings = peaks(graph, levels, gains), _meanings(graph, gains)

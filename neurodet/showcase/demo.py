@@ -27,7 +27,7 @@ class Demo:
 
 
 def demo(out: str | Path = "runs/demo") -> Demo:
-    """Export the bundled checkpoint, run it on synthetic scans, and write a report, all in `out`."""
+    """Export the bundled checkpoint, run it on synthetic scans and write a report, in `out`."""
     out, backend = Path(out), "lava" if compat.installed() else "native"
     note("Drawing synthetic scans and exporting the bundled QCFS checkpoint")
     data = write_scans(out / "synthetic-scans")

@@ -1,4 +1,4 @@
-"""Synthetic pictures that look like dual-energy X-ray scans of bags. They are drawn, not simulated."""
+"""Synthetic pictures that look like X-ray scans of bags. They are drawn, not simulated."""
 
 from pathlib import Path
 

@@ -25,7 +25,7 @@ class Export:
     path: Path
     levels: int
     errors: dict[str, float]
-    """For the cpu target and the chosen one: how much rounding changed the worst layer's weights."""
+    """For the chosen target and for cpu: how much rounding changed the worst layer's weights."""
     scores: dict[str, float]
     """With `data`: the mAP@.5 of the checkpoint, and of the integer network for those targets."""
     basis: str

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neurodet.data.images import expand, read_image
+from neurodet.data.images import SUFFIXES, expand, read_image
 from neurodet.detection.decode import Selection
 from neurodet.detection.drawing import annotated
 from neurodet.detection.model import Detection
@@ -52,7 +52,8 @@ def run(
         detections = detector.named(found.boxes)
         if copies:
             with atomic(copies[file]) as draft:
-                annotated(read_image(file), detections).save(draft, quality=92)
+                quality = {"quality": 92} if draft.suffix.lower() in (".jpg", ".jpeg") else {}
+                annotated(read_image(file), detections).save(draft, None, **quality)
         yield Result(file, detections)
 
 
@@ -61,6 +62,9 @@ def _copies(files: list[Path], folder: Path) -> dict[Path, Path]:
     places = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
     common = os.path.commonpath([place.parent for place in places.values()])
     copies = {file: folder / place.relative_to(common) for file, place in places.items()}
+    for file, copy in copies.items():
+        if copy.suffix.lower() not in SUFFIXES:
+            copies[file] = copy.with_name(f"{copy.name}.png")
     if {file.resolve() for file in files} & {copy.resolve() for copy in copies.values()}:
         raise NeurodetError(f"saving in {folder} would replace the images; choose another folder")
     return copies

@@ -92,7 +92,7 @@ class Augmenter:
     ) -> tuple[np.ndarray, np.ndarray]:
         # Without an outline, only right angles keep a box tight.
         free = all(label.polygon for label in self.dataset.samples[index].labels)
-        matrix = _rotation(rng.uniform(0, 4) if free else rng.integers(4))
+        matrix = _rotation(rng.uniform(0, 4) if free else int(rng.integers(4)))
         shift = rng.uniform(-reach, reach, 2) * self.size
         return self._warp(self._scene(index), matrix @ _distortion(rng, 0.75, 1.3), shift)
 
@@ -115,13 +115,13 @@ class Augmenter:
         outline += margin - corner
         mask, points = np.zeros((h, w, 3), np.uint8), [outline.round().astype(np.int32)]
         cv2.polylines(cv2.fillPoly(mask, points, self.fill), points, True, self.fill, margin)
-        shadow = cv2.multiply(~patch, cv2.blur(mask, (margin, margin)), scale=1 / 255)
+        shadow = cv2.multiply(255 - patch, cv2.blur(mask, (margin, margin)), scale=1 / 255)
         spots = rng.integers(self.size - extent, size=(3, 2))
         overlaps = np.minimum(spots[:, None] + extent, present[:, 3:])
         overlaps -= np.maximum(spots[:, None], present[:, 1:3])
         x, y = spot = spots[overlaps.clip(0).prod(2).sum(1).argmin()]
         window = image[y : y + h, x : x + w]
-        window[:] = cv2.multiply(window, ~shadow, scale=1 / 255)
+        window[:] = cv2.multiply(window, 255 - shadow, scale=1 / 255)
         return np.r_[scene.categories[j], outline.min(0) + spot, outline.max(0) + spot][None]
 
     def _warp(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -63,9 +64,8 @@ def _currents(detector: Detector) -> Iterator[dict[str, Tensor]]:
     """Collect what goes into each activation after the first, in the float detector's units."""
     found = {}
 
-    def keep(layer: torch.nn.Module, _: object, z: Tensor) -> None:
-        name = layer.node.name  # type: ignore[union-attr]
-        found[name] = z * detector[name].step.to(z.dtype).view(-1, 1, 1)
+    def keep(layer: Any, _: object, z: Tensor) -> None:
+        found[layer.node.name] = z * layer.step.to(z.dtype).view(-1, 1, 1)
 
     hooks = [detector[conv.name].register_forward_hook(keep) for conv in detector.graph.convs[1:]]
     try:
@@ -76,7 +76,7 @@ def _currents(detector: Detector) -> Iterator[dict[str, Tensor]]:
 
 
 def _unexplained(z: Tensor, wanted: Tensor) -> Tensor:
-    """The share of `wanted`'s variance that `z` misses. Calibration shifts channels, so means do not count."""
+    """The share of `wanted`'s variance that `z` misses. Calibration shifts means on purpose."""
     if z.shape != wanted.shape:  # only one of the two max-pools before its activation
         z, wanted = (
             v if v.numel() == min(z.numel(), wanted.numel()) else F.max_pool2d(v, 2)

@@ -23,7 +23,7 @@ ADAM_SHARE = 0.5
 
 class Optimizer:
     def __init__(self, detector: Detector) -> None:
-        self.detector = detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.detector = detector.to(memory_format=torch.channels_last)
         self.filters = [layer.conv.weight for layer in detector.hidden]
         self.momenta = [torch.zeros_like(_rows(weight)) for weight in self.filters]
         others = [p for p in detector.parameters() if all(p is not f for f in self.filters)]

@@ -122,7 +122,11 @@ def _run(
         write_history(history, out)
         if scored:
             plot_history(history, out)
-        run = {"trainer": trainer.state_dict(), "history": history, "settings": settings}
+        run: dict[str, Any] = {
+            "trainer": trainer.state_dict(),
+            "history": history,
+            "settings": settings,
+        }
         checkpoint.save(trainer.average, out / "last.pt", **run)
 
 

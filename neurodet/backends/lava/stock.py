@@ -57,7 +57,7 @@ def wire(layers: list[StockLayer], entry: Any) -> tuple[dict[int, Any], dict[int
 
 
 def _block(layer: StockLayer, inputs: list[tuple[StockLayer, Any]]) -> Any:
-    """Lava cannot concatenate ports, so each part of a concat gets its own share of the synapses."""
+    """Lava cannot concatenate ports, so each part of a concat gets its own synapses."""
     fields, block = layer.fields(), None
     ends = np.cumsum([source.shape[0] for source, _ in inputs])
     weights = np.split(fields["weight"].astype(np.int32), ends[:-1], 1)
@@ -71,7 +71,7 @@ def _block(layer: StockLayer, inputs: list[tuple[StockLayer, Any]]) -> Any:
         geometry = {"stride": layer.stride, "padding": layer.padding}
         synapse = Conv(weight=flipped, input_shape=shape, num_message_bits=bits, **geometry)
         port.connect(synapse.s_in)
-        synapse.a_out.connect(block.neuron.a_in)  # type: ignore[attr-defined]
+        synapse.a_out.connect(block.neuron.a_in)
     return block
 
 

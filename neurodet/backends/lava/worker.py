@@ -44,7 +44,8 @@ class AnonymousMemory:
 
 
 def main(*descriptors: int) -> NoReturn:
-    orders, frames, results, errors = map(Connection, descriptors)
+    ends: list[Connection] = list(map(Connection, descriptors))
+    orders, frames, results, errors = ends
 
     def fail(cause: object) -> NoReturn:
         text = f"{type(cause).__name__}: {cause}" if isinstance(cause, BaseException) else cause

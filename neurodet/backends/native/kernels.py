@@ -269,7 +269,7 @@ def _compile(feature: str) -> Callable[..., str]:
             pass
         return feature
 
-    return execute  # type: ignore[no-any-return]
+    return execute
 
 
 execute = _compile(TARGET.feature)

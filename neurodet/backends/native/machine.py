@@ -76,7 +76,7 @@ class Machine:
 
     def _spikes(self, span: Span, slot: int) -> np.ndarray:
         cells = self._planes(span, slot).view(CELL)[..., 0].transpose(1, 2, 0)
-        return cells.copy().view(np.uint8)[..., : span.channels]  # type: ignore[no-any-return]
+        return cells.copy().view(np.uint8)[..., : span.channels]
 
     def _total(self, name: str) -> np.ndarray:
         channels, height, width = self.job.shapes[name]

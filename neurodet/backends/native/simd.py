@@ -81,9 +81,10 @@ def store(typing: Any, tile: Any, array: Any, base: Any, places: Any, stride: An
 def dot(
     typing: Any, like: Any, table: Any, taps: Any, weights: Any, array: Any, base: Any, places: Any
 ) -> Code:
-    """Sum over taps: each lane's 4 int8 weights times the 4 bytes at its pixel's place plus the tap.
+    """Sum over taps: each lane's 4 int8 weights times the 4 bytes at its place plus the tap.
 
-    `taps` is (index, count) of their offsets in `table`. The weights, [block, tap, 16], are there too.
+    `taps` is the index and count of their offsets in `table`, which also holds the `weights` as
+    [block, tap, 16].
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:

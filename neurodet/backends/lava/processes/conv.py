@@ -10,6 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 class FastConvModel(PyConvModelFixed):
     """Ports are (W, H, C), and the weight is [out, x, y, in] with its kernel flipped."""
 
+    a_buf: np.ndarray
+
     @cached_property
     def filters(self) -> np.ndarray:
         rows = self.weight[:, ::-1, ::-1].reshape(self.groups.item(), -1, self.weight[0].size)
@@ -21,9 +23,8 @@ class FastConvModel(PyConvModelFixed):
         x = (x if self.num_message_bits.item() else x != 0).astype(np.float32)
         x = np.pad(x, (*((side, side) for side in self.padding), (0, 0)))
         x = x.reshape(*x.shape[:2], len(self.filters), -1)
-        windows = sliding_window_view(x, self.kernel_size, (0, 1))[
-            :: self.stride[0], :: self.stride[1]
-        ]
+        windows = sliding_window_view(x, self.kernel_size, (0, 1))  # type: ignore[call-overload]
+        windows = windows[:: self.stride[0], :: self.stride[1]]
         patches = windows.transpose(2, 0, 1, 4, 5, 3).reshape(
             len(self.filters), -1, self.weight[0].size
         )

@@ -50,4 +50,4 @@ class Stage(AbstractProcess):
             "StageModel", (base,), self.port_types | {"run_spk": run_spk, "run_async": run_async}
         )
         protocol = LoihiProtocol if lockstep else AsyncProtocol
-        return implements(Stage, protocol)(requires(CPU)(model))  # type: ignore[no-any-return]
+        return implements(Stage, protocol)(requires(CPU)(model))
