@@ -1,0 +1,155 @@
+"""Time what surrounds the engine: Lava, training, files to boxes, and the commands. Linux only."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections import deque
+from functools import partial
+from pathlib import Path
+
+import psutil
+import typer
+from common import print_table
+from timing import detectors, keep_freed_memory, pixels, spiking, timed
+
+import neurodet
+from neurodet.data.discover import open_dataset
+from neurodet.detection.model import frames_of
+from neurodet.models import checkpoint
+from neurodet.showcase.scans import write_scans
+from neurodet.training.augment import Augmenter
+from neurodet.training.batches import Epoch
+from neurodet.training.loop import Recipe, Trainer
+from neurodet.training.loss import detection_loss
+
+NETWORKS = (("yolo-lite", 224), ("yolov7-tiny", 320))
+STEPS = 8
+MODELS = sorted((Path(__file__).parent.parent / "models").glob("*.pt"))
+
+
+def stock_lava_step(network, frame):
+    """Seconds a step for stock Conv and LIF Processes with the same weights.
+
+    A stride stands in for each pool, which spares them work. Their LIF resets to zero, so its
+    spikes are not ours.
+    """
+    import neurodet.lava  # noqa: F401, I001
+    from lava.magma.core.run_conditions import RunSteps
+    from lava.magma.core.run_configs import Loihi2SimCfg
+    from lava.proc.conv.process import Conv
+    from lava.proc.io.source import RingBuffer
+    from lava.proc.lif.process import LIF
+
+    source = RingBuffer(data=frame.T[..., None].astype(int))
+    port = source.s_out
+    for node in network.graph.convs:
+        weight = network.weight(node)[:, :, ::-1, ::-1].transpose(0, 3, 2, 1).astype(int)
+        geometry = {"padding": node.padding, "stride": 1 + network.graph.max_pooled(node.name)}
+        conv = Conv(weight=weight, input_shape=port.shape, num_message_bits=8, **geometry)
+        neurons = LIF(shape=conv.output_shape, du=4095, dv=0, vth=1000)
+        port.connect(conv.s_in)
+        conv.a_out.connect(neurons.a_in)
+        port = neurons.s_out
+    source.run(RunSteps(1), Loihi2SimCfg(select_tag="fixed_pt"), {"pypy_channel_size": 2})
+    seconds = timed(partial(source.run, RunSteps(2))).seconds / 2
+    source.stop()
+    return seconds
+
+
+def lava():
+    rows = []
+    for architecture, size in NETWORKS:
+        x = pixels(16, size).repeat(8 if size < 300 else 3, 0)
+        with spiking(detectors(architecture, size)[1]) as model:
+            native, ours = (
+                timed(partial(model.heads, x, backend=name, schedule="rate", steps=STEPS), 2)
+                for name in ("native", "lava")
+            )
+        if not all((a == b).all() for a, b in zip(native.result, ours.result, strict=True)):
+            sys.exit("Lava and the native engine disagree")
+        step = ours.seconds / len(x) / STEPS
+        stock = stock_lava_step(model.network, x[0]) if model.network.graph.is_chain else None
+        rows.append([f"{architecture} {size}", f"{step * 1e3:.2f}"])
+        rows[-1] += [f"{ours.seconds / native.seconds:.2f}×"]
+        rows[-1] += [f"{stock * 1e3:.0f} ({stock / step:.0f}×)" if stock else ""]
+    print_table(["Network", "Our Lava, ms a step", "Of native's time", "Stock Lava, ms"], rows)
+
+
+def training(data):
+    def step(detector):
+        blueprint = detector.blueprint
+        augment = Augmenter(open_dataset(data), blueprint, "scan")
+
+        def objective(forward, _, objects):
+            return detection_loss(forward(None), objects, blueprint)
+
+        trainer = Trainer(detector.train(), augment, objective, Recipe(1, 0.01))
+        return timed(partial(trainer.step, *Epoch(augment, 16, 0, 0)[0], 0, 1000), 2).seconds
+
+    rows = []
+    for architecture, _ in NETWORKS:
+        floating, qcfs = map(step, detectors(architecture, 224))
+        rows.append([architecture, f"{floating * 1e3:.0f}", f"{qcfs / floating:.2f}×"])
+    print_table(["Network at 224", "Float step of 16, ms", "QCFS step"], rows)
+
+
+def files_to_boxes(path, data, split):
+    model = neurodet.load(path)
+    files = [sample.image for sample in open_dataset(data, split).samples]
+    frames = list(frames_of(files, model.blueprint))
+    calls = {
+        "decoding": lambda: deque(frames_of(files, model.blueprint), 0),
+        "network": lambda: deque(model.stream(frames), 0),
+        "run": lambda: deque(neurodet.run(model, files), 0),
+        "eval": lambda: neurodet.evaluate(model, data, split),
+        "energy": lambda: neurodet.energy(model, data, split),
+    }
+    times = {name: timed(call).seconds for name, call in calls.items()}
+    base = times.pop("decoding") + times.pop("network")
+    return [path.stem, f"{base:.2f}", *(f"{seconds / base:.2f}×" for seconds in times.values())]
+
+
+def command(*arguments):
+    """Seconds and peak MB, from a cold start."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([sys.executable, "-m", "neurodet", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    if process.returncode:
+        sys.exit(f"{arguments} failed")
+    return f"{time.perf_counter() - start:.2f}", peak >> 20
+
+
+def commands(folder, images):
+    checkpoint.save(detectors("yolov7-tiny", 640)[1], weights := folder / "v7.pt")
+    net, rate = folder / "v7.net", ["--schedule=rate", "--steps"]
+    lines = {
+        "`--help`": ["--help"],
+        "`export` of YOLOv7-tiny": ["export", weights, "-o", net],
+        "`inspect` of it": ["inspect", net],
+        **{f"`run` it at 640, {n} images": ["run", net, *images[:n]] for n in (1, 100, 1000)},
+        **{f"`run` it, `rate` at T={t}": ["run", net, images[0], *rate, str(t)] for t in (32, 320)},
+    }
+    print_table(["Command", "Seconds", "Peak MB"], [[k, *command(*v)] for k, v in lines.items()])
+
+
+def main(data: Path, split: str = "train", parts: str = "lava,training,files,commands") -> None:
+    """DATA is PIDray, or other data with its classes and at least 1,000 images in SPLIT."""
+    keep_freed_memory()
+    if "lava" in parts:
+        lava()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if "training" in parts:
+            training(write_scans(folder, val=16))
+        if "files" in parts:
+            header = ["Model", "Decoding + network, s", "`run`", "`eval`", "`energy`"]
+            nets = (neurodet.export(path, folder / f"{path.stem}.net").path for path in MODELS)
+            print_table(header, [files_to_boxes(net, data, split) for net in nets])
+        if "commands" in parts:
+            commands(folder, [sample.image for sample in open_dataset(data, split).samples])
+
+
+typer.run(main)
