@@ -16,7 +16,7 @@ import torch
 
 from neurodet.backends.base import Job
 from neurodet.backends.lava.client import Worker
-from neurodet.backends.lava.specs import SpikingSpec
+from neurodet.backends.lava.specs import SpikingSpec, StockSpec
 from neurodet.errors import NeurodetError
 from neurodet.graph.schedule import Schedule
 from tests.networks import model_of, random_network, random_pixels
@@ -74,8 +74,16 @@ def test_a_killed_process_is_reported(worker, victim):
 
 @dataclass
 class Unbuildable:
+    hosting = "processes"
+
     def build(self, pipes):
         raise ValueError("no such graph")
+
+
+def test_an_exception_in_a_stock_graph_arrives_too():
+    layers = model_of(NETWORK).file.form.layers
+    with pytest.raises(NeurodetError, match="Mismatch"):
+        list(Worker(StockSpec(layers, {"head": len(layers) - 1}, False, False)).exchange([FRAME[:5]] * 9))
 
 
 def test_a_failure_to_build_is_reported():

@@ -15,7 +15,7 @@ class SpikingSpec:
     job: Job
     processes: int | None
     """How many Processes share the layers, or None for one each."""
-    channel_size: int = 8
+    hosting = "processes"
 
     def build(self, pipes: "Pipes") -> tuple[Any, Any]:
         from neurodet.backends.lava.spiking import spiking_graph
@@ -30,7 +30,10 @@ class StockSpec:
     """The layers whose outputs are wanted, by their nodes' names."""
     chip: bool
     stock_conv: bool
-    channel_size: int = 2
+
+    @property
+    def hosting(self) -> str:
+        return "untouched" if self.chip else "threads"
 
     def build(self, pipes: "Pipes") -> tuple[Any, Any]:
         from neurodet.backends.lava.stock import stock_graph

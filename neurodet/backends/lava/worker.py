@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import resource
 import signal
+import sys
 import threading
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -15,6 +16,8 @@ from typing import Any, NoReturn, Protocol
 from neurodet.backends.lava.compat import import_lava
 
 FOREVER = 2**30
+CHANNEL_SIZES = {"processes": 8, "threads": 2, "untouched": 2}
+"""How many messages a port can be ahead. Only the first kind of graph is a pipeline."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,9 @@ class Pipes:
 
 
 class Spec(Protocol):
-    channel_size: int
+    @property
+    def hosting(self) -> str:
+        """What Lava's Processes run in. Threads suit graphs of hundreds: a fork takes 20 MB."""
 
     def build(self, pipes: Pipes) -> tuple[Any, Any]:
         """A Process of the graph, and the configuration to run it with."""
@@ -58,10 +63,13 @@ def main(*descriptors: int) -> NoReturn:
         spec: Spec = orders.recv()
         _guard(orders)
         os.register_at_fork(after_in_child=lambda: _guard(orders))
+        if spec.hosting == "threads":
+            threading.excepthook = lambda failure: fail(failure.exc_value)
         _start(spec, Pipes(frames, results), errors)
         children = {child.sentinel: child for child in multiprocessing.active_children()}
-        ended: Any = children[wait(list(children))[0]]  # type: ignore[index]
-        fail(ended.exception[0] if ended.exception else "one of its processes was killed")
+        ended: Any = children.get(wait([orders, *children])[0])  # type: ignore[arg-type]
+        failure = getattr(ended, "exception", None)
+        fail(failure[0] if failure else "one of its processes was killed")
     except Exception as error:
         fail(error)
 
@@ -71,11 +79,15 @@ def _start(spec: Spec, pipes: Pipes, errors: Connection) -> None:
     from lava.magma.core.run_conditions import RunSteps
     from lava.magma.runtime.message_infrastructure import multiprocessing as messaging
 
-    messaging.SharedMemoryManager = AnonymousMemory
+    if spec.hosting != "untouched":
+        messaging.SharedMemoryManager = AnonymousMemory
+    if spec.hosting == "threads":
+        messaging.SystemProcess = threading.Thread
+        sys.setswitchinterval(1)  # or hundreds of threads wake every 5 ms to ask for the GIL
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 2**16) if hard > 0 else 10240, hard))
     process, config = spec.build(pipes)
-    executable = process.compile(config, {"pypy_channel_size": spec.channel_size})
+    executable = process.compile(config, {"pypy_channel_size": CHANNEL_SIZES[spec.hosting]})
     gc.freeze()  # or each fork's collector would copy the pages that it shares
     os.register_at_fork(after_in_child=errors.close)  # so that the client sees this process die
     process.create_runtime(executable=executable)

@@ -1,10 +1,14 @@
 """A fast model for Lava's stock Conv Process, whose own calls SciPy for each pair of channels."""
 
+import threading
 from functools import cached_property
 
 import numpy as np
 from lava.proc.conv.models import PyConvModelFixed
 from numpy.lib.stride_tricks import sliding_window_view
+
+TURNS = threading.Semaphore(4)
+"""Hundreds of models run as threads, and BLAS has buffers for only so many callers."""
 
 
 class FastConvModel(PyConvModelFixed):
@@ -19,7 +23,11 @@ class FastConvModel(PyConvModelFixed):
 
     def run_spk(self) -> None:
         self.a_out.send(self.a_buf)
-        x = self.s_in.recv()
+        spikes = self.s_in.recv()
+        with TURNS:
+            self.a_buf = self._convolve(spikes)
+
+    def _convolve(self, x: np.ndarray) -> np.ndarray:
         x = (x if self.num_message_bits.item() else x != 0).astype(np.float32)
         x = np.pad(x, (*((side, side) for side in self.padding), (0, 0)))
         x = x.reshape(*x.shape[:2], len(self.filters), -1)
@@ -30,4 +38,4 @@ class FastConvModel(PyConvModelFixed):
         )
         # Sums stay within 24 bits, so float32 holds them exactly.
         sums = (patches @ self.filters).transpose(1, 0, 2).astype(np.int32, order="C")
-        self.a_buf = sums.reshape(self.a_out.shape)
+        return sums.reshape(self.a_out.shape)
