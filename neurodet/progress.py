@@ -26,6 +26,9 @@ def track(
         yield from items
         return
     from rich.console import Console
-    from rich.progress import track as bar
+    from rich.progress import Progress
 
-    yield from bar(items, description, total, console=Console(stderr=True), transient=True)
+    # Rich would otherwise divert standard output to the terminal, even when it goes to a file.
+    console, divert = Console(stderr=True), sys.stdout.isatty()
+    with Progress(console=console, transient=True, redirect_stdout=divert) as progress:
+        yield from progress.track(items, total, description=description)

@@ -113,7 +113,11 @@ def files_to_boxes(path, data, split):
 def command(*arguments):
     """Seconds and peak MB, from a cold start."""
     start, peak = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, "-m", "neurodet", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = psutil.Popen(
+        [sys.executable, "-m", "neurodet", *arguments],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     while process.poll() is None:
         peak = max(peak, process.memory_info().rss)
         time.sleep(0.01)

@@ -1,6 +1,8 @@
 """The commands, as a user runs them."""
 
 import json
+import os
+import pty
 import re
 import shutil
 import subprocess
@@ -36,6 +38,15 @@ def test_run_gives_boxes_in_the_images_pixels_and_saves_copies(cli, demo_net, sc
     np.testing.assert_allclose(sorted(d["box"] for d in results[0]["detections"]), truths, atol=12)
     assert results[0].keys() == {"image", "detections"}
     assert results[0]["detections"][0].keys() == {"class", "score", "box"}
+
+
+def test_a_progress_bar_leaves_redirected_output_alone(demo_net, scans):
+    terminal, screen = pty.openpty()
+    command = [sys.executable, "-m", "neurodet", "run", demo_net, scans.parent / "val"]
+    environment = os.environ | {"TERM": "xterm"}
+    out = subprocess.check_output(command, stderr=screen, env=environment, text=True)
+    assert out.count("synthetic-") == 8 and b"Detecting" in os.read(terminal, 2**16)
+    os.close(terminal), os.close(screen)
 
 
 def test_a_corrupt_image_is_named_and_the_rest_are_kept(cli, demo_net, scans, tmp_path):

@@ -197,6 +197,7 @@ def test_a_truncated_or_huge_image_is_refused(tmp_path):
         ("a.csv", "item,pj\nann_mac,1.5\nsynaptic_op,0.25\n"),
         ("a.csv", '\ufeffsep=;\r\nItem;pJ;\r\n"ann_mac";1,5;\r\n;;\r\nSynaptic_op ;0,25;\r\n'),
         ("a.txt", "ann_mac\t1.5\nsynaptic_op\t2.5e-1"),
+        ("a.csv", "Our chip,,\npJ,source,item\n1.5,a guess,ann_mac\n0.25,,synaptic_op"),
         ("a.yaml", "ann_mac: 1.5\nsynaptic_op: .25"),
         ("a.json", '{"ann_mac": 1.5, "synaptic_op": 0.25}'),
     ],
@@ -212,6 +213,7 @@ def test_cost_tables_as_saved(name, text, tmp_path):
         ("ann_mac;1,500\nsynaptic_op;1", "thousands"),
         ("ann_mac,1", "synaptic_op"),
         ("mac,1", "'mac'"),
+        ("item,pj\nann_mac,1,5", "too many cells"),
         ("ann_mac,-1", "-1"),
     ],
 )

@@ -43,7 +43,9 @@ def test_python_examples_run(page, after_demo):
 def test_commands_on_the_demos_files_run_and_the_others_parse(cli, after_demo, monkeypatch):
     monkeypatch.chdir(after_demo)
     text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
-    lines = [shlex.split(line, True)[1:] for line in text.splitlines() if line.startswith("neurodet ")]
+    lines = [
+        shlex.split(line, True)[1:] for line in text.splitlines() if line.startswith("neurodet ")
+    ]
     runnable = [line for line in lines if line[1:2] == ["runs/demo/synthetic.net"]]
     assert len(runnable) >= 5
     for name, *arguments in lines:
@@ -53,8 +55,12 @@ def test_commands_on_the_demos_files_run_and_the_others_parse(cli, after_demo, m
 
 
 def test_links_lead_somewhere():
-    links = [(p, link) for p in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", p.read_text())]
-    assert links and not [(page.name, link) for page, link in links if not (page.parent / link).exists()]
+    links = [
+        (p, link) for p in PAGES for link in re.findall(r"\]\((?!http|#)([^)#]+)", p.read_text())
+    ]
+    assert links and not [
+        (page.name, link) for page, link in links if not (page.parent / link).exists()
+    ]
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda p: p.stem)
@@ -63,5 +69,7 @@ def test_a_notebook_runs_and_shows_pictures(path, tmp_path, monkeypatch):
     (folder := tmp_path / "notebooks").mkdir()
     notebook = nbformat.read(path, 4)
     NotebookClient(notebook, timeout=400, resources={"metadata": {"path": folder}}).execute()
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
     assert any("image/png" in data for data in shown)

@@ -152,6 +152,15 @@ def test_a_nan_weight_is_refused(pickled):
         neurodet.load(pickled(wrap=spoiled)[0])
 
 
+def test_a_small_file_that_claims_a_huge_tensor_is_refused(pickled):
+    def inflated(model):
+        model.model[0].bn.running_mean = torch.zeros(1).half().expand(2**40)
+        return model
+
+    with pytest.raises(NeurodetError, match="claims more than"):
+        neurodet.load(pickled(wrap=inflated)[0])
+
+
 def test_a_state_dict_asks_for_its_names_and_then_loads(assets, tmp_path):
     from neurodet.models.unpickle import load_inert
     from neurodet.models.upstream import _state

@@ -83,7 +83,11 @@ class Unbuildable:
 def test_an_exception_in_a_stock_graph_arrives_too():
     layers = model_of(NETWORK).file.form.layers
     with pytest.raises(NeurodetError, match="Mismatch"):
-        list(Worker(StockSpec(layers, {"head": len(layers) - 1}, False, False)).exchange([FRAME[:5]] * 9))
+        list(
+            Worker(StockSpec(layers, {"head": len(layers) - 1}, False, False)).exchange(
+                [FRAME[:5]] * 9
+            )
+        )
 
 
 def test_a_failure_to_build_is_reported():

@@ -20,6 +20,7 @@ from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import write_scans
 from neurodet.training import train as training
 from neurodet.training.augment import Augmenter, guess_style
+from neurodet.training.calibration import sample_pixels
 from neurodet.training.start import fresh
 from tests.networks import random_pixels
 
@@ -106,14 +107,17 @@ def test_convert_distils_without_labels(architecture, scans, tmp_path):
         neurodet.convert(source, images, source)
 
 
-def test_distillation_improves_on_calibration(scans, tmp_path):
-    def score(epochs):
-        result = neurodet.convert(
-            CHECKPOINT, scans, tmp_path / "q.pt", levels=1, epochs=epochs, batch=4
-        )
-        return neurodet.evaluate(result, scans, "train").map50_95
+def test_distillation_comes_closer_to_the_teacher_than_calibration(scans, tmp_path):
+    pixels = sample_pixels(open_dataset(scans), load_detector(CHECKPOINT).blueprint).numpy()
 
-    assert score(15) > score(0)
+    def distance(epochs):
+        result = neurodet.convert(CHECKPOINT, scans, tmp_path / "q.pt", levels=1, epochs=epochs)
+        ours, theirs = (neurodet.load(path).heads(pixels)[0] for path in (result, CHECKPOINT))
+        return np.square(
+            1 / (1 + np.exp(-ours[:, 4::9])) - 1 / (1 + np.exp(-theirs[:, 4::9]))
+        ).mean()
+
+    assert distance(80) < 0.9 * distance(0)
 
 
 def test_calibration_keeps_most_of_the_published_detector(assets, tmp_path):

@@ -59,7 +59,7 @@ PRICES = {
 
 
 def read_prices(path: Path) -> Prices:
-    """A table of items and picojoules: a YAML or JSON mapping, or a CSV file of two columns."""
+    """A table of items and picojoules: a YAML or JSON mapping, or a CSV file."""
     with reading(path, "cost table"):
         if path.suffix.lower() in (".yaml", ".yml", ".json"):
             rows = list(yaml.load(path.read_bytes(), yaml.BaseLoader).items())
@@ -77,19 +77,24 @@ def read_prices(path: Path) -> Prices:
 
 
 def _csv_rows(text: str) -> list[tuple[str, str]]:
-    lines = [
-        line
-        for line in text.splitlines()
-        if re.search(r"\w", line) and not line.startswith(("sep=", "#"))
-    ]
-    rows = csv.reader(
-        lines, delimiter=re.findall("[,;\t]", lines[0] + ",")[0], skipinitialspace=True
-    )
-    cells = [[cell for cell in row if cell.strip()] for row in rows]
-    if odd := [row for row in cells if len(row) != 2]:
+    """The `item` and `pj` columns below such a header, or else the first two."""
+    lines = [line for line in text.splitlines() if not line.startswith(("sep=", "#"))]
+    delimiter = re.findall("[,;\t]", "\n".join([*lines, ","]))[0]
+    rows = [row for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip()]
+    if odd := [row for row in rows if len(row) > len(rows[0]) > 1]:
+        raise NeurodetError(f"{odd[0]} has too many cells: write decimals with a point")
+    item, price = 0, 1
+    for number, row in enumerate(rows):
+        if "item" in (names := [cell.strip().lower() for cell in row]):
+            item = names.index("item")
+            price, rows = names.index("pj") if "pj" in names else item + 1, rows[number + 1 :]
+            break
+    else:
+        if odd := [row for row in rows if "".join(row[2:]).strip()]:
+            raise NeurodetError(f"without an item,pj header, {odd[0]} has too many cells")
+    if odd := [row for row in rows if len(row) <= max(item, price)]:
         raise NeurodetError(f"each row needs an item and a price, not {odd[0]}")
-    header = cells[0][0].strip().lower() == "item"
-    return [(name, price) for name, price in cells[header:]]
+    return [(row[item], row[price]) for row in rows]
 
 
 def _picojoules(item: str, text: str) -> float:

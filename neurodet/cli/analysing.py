@@ -142,9 +142,7 @@ def demo(
 
     result = neurodet.demo(out)
     say()
-    say(
-        f"Synthetic scans, detected on the {result.backend} backend (see {result.pictures}):"
-    )
+    say(f"Synthetic scans, detected on the {result.backend} backend (see {result.pictures}):")
     for each in result.results:
         detections(each.image.name, each.detections)
     say()

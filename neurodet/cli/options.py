@@ -41,7 +41,9 @@ Size = Annotated[int | None, Option(help="The side of the square input, a multip
 Pool = Annotated[Literal["max", "avg"] | None, Option(help="The kind of pooling.")]
 Batch = Annotated[int | None, Option(help="Images in a step.  [default: 16]")]
 Rate = Annotated[float | None, Option(help="The learning rate.")]
-Sparsity = Annotated[float | None, Option(help="The penalty on synaptic operations; try 0.3 to 1.5.")]
+Sparsity = Annotated[
+    float | None, Option(help="The penalty on synaptic operations; try 0.3 to 1.5.")
+]
 Seed = Annotated[int | None, Option(help="The random seed.  [default: 0]")]
 
 

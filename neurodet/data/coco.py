@@ -1,6 +1,7 @@
 """COCO JSON data sets, as COCO itself and Roboflow lay them out."""
 
 import json
+import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -33,13 +34,15 @@ def read_coco(path: Path) -> Dataset:
 
 def _categories(listed: list[dict[str, Any]], used: set[int]) -> list[dict[str, Any]]:
     """The real classes: Roboflow adds a category that is only the parent of the others."""
-    parents = {c.get("supercategory") for c in listed if c["id"] != 0}
-    real = (c for c in listed if c["id"] != 0 or c["id"] in used or c["name"] not in parents)
-    return sorted(real, key=lambda category: category["id"])
+    parents = {c.get("supercategory") for c in listed if int(c["id"])}
+    real = (c for c in listed if int(c["id"]) or c["id"] in used or c["name"] not in parents)
+    return sorted(real, key=lambda category: int(category["id"]))
 
 
 def _label(annotation: dict[str, Any], image: dict[str, Any], category: int) -> Label:
     width, height = float(image["width"]), float(image["height"])
+    if not 0 < min(width, height) <= max(width, height) < math.inf:
+        raise NeurodetError(f"image {image['id']} has a size of {width:g}x{height:g}")
     x, y, w, h = map(float, annotation["bbox"])
     box = clipped(x / width, y / height, (x + w) / width, (y + h) / height)
     pieces = annotation.get("segmentation")

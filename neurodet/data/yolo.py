@@ -69,7 +69,7 @@ def _classes(config: dict[str, Any]) -> tuple[str, ...]:
         names = [numbered[number] for number in sorted(numbered)]
     if not (isinstance(names, list) and names and all(isinstance(n, str) for n in names)):
         raise NeurodetError("`names` must be a list or a numbered mapping of class names")
-    if float(config.get("nc", len(names))) != len(names):
+    if float(config.get("nc") or len(names)) != len(names):
         raise NeurodetError(f"`nc` is {config['nc']}, but `names` has {len(names)} classes")
     return tuple(names)
 

@@ -47,8 +47,6 @@ def _from_modules(model: Stub, names: Sequence[str] | None) -> Detector:
         raise NeurodetError(f"it has layers that are not supported: {', '.join(unknown)}")
     if modules[-1].kind not in DETECTS:
         raise NeurodetError("its last layer must be Detect or IDetect")
-    if sum(tensor.numel() for tensor in _state(model).values()) > limits.WEIGHTS:
-        raise NeurodetError(f"it claims more than {limits.WEIGHTS:,} weights")
 
     net, activations = Builder(), {}
     for i, module in enumerate(modules):
@@ -163,6 +161,8 @@ def _state(module: Stub, prefix: str = "") -> dict[str, Tensor]:
 def _filled(
     graph: Graph, state: dict[str, Tensor], names: Sequence[str], activations: dict[str, Activation]
 ) -> Detector:
+    if sum(tensor.numel() for tensor in state.values()) > limits.WEIGHTS:
+        raise NeurodetError(f"it claims more than {limits.WEIGHTS:,} weights")
     detect = f"model.{len(graph.nodes) - len(graph.heads)}"
     shapes = graph.shapes(SIZE, SIZE)
     strides = [SIZE // shapes[head.name][1] for head in graph.heads]

@@ -66,7 +66,7 @@ class NetFile:
             if "neurodet" not in file:
                 raise NeurodetError("it has no /neurodet group, so neurodet did not export it")
             limits.check_version(int(_value(file, "neurodet/version")), VERSION)
-            own = _Reader().read(file["neurodet"])
+            own = _Reader(limits.WEIGHTS + 2**26).read(file["neurodet"])
             blueprint, layers = Blueprint.from_json(own["blueprint"]), own["layers"]
             graph = blueprint.graph
             pools = [node for node in graph.nodes if isinstance(node, Pool) and node.kind == "avg"]
@@ -83,7 +83,7 @@ class NetFile:
     def groups(self) -> list[dict[str, Any]]:
         """The fields of each group in `/layer`, as stored."""
         with reading(self.path, WHAT), h5py.File(io.BytesIO(self.content)) as file:
-            stored = _Reader().read(file["layer"])
+            stored = _Reader(limits.FILE_BYTES).read(file["layer"])
             return [stored[str(i)] for i in range(len(stored))]
 
     @cached_property
@@ -114,8 +114,8 @@ def _write(group: h5py.Group, values: Mapping[str, Any], **filters: Any) -> None
 class _Reader:
     """Reads a group into dictionaries, within one budget of bytes."""
 
-    def __init__(self) -> None:
-        self.bytes = 0
+    def __init__(self, budget: int) -> None:
+        self.budget, self.bytes = budget, 0
 
     def read(self, group: h5py.Group) -> dict[str, Any]:
         values = {}
@@ -126,7 +126,7 @@ class _Reader:
                 values[name] = self.read(item)
                 continue
             self.bytes += item.nbytes
-            limits.check("the number of bytes that it claims", self.bytes, limits.FILE_BYTES, 0)
+            limits.check("the number of bytes that it claims", self.bytes, self.budget, 0)
             values[name] = _value(group, name)
         return values
 
