@@ -28,7 +28,7 @@ BLOCKS = simd.BLOCKS
 def dot_products(table, inputs, repeats):
     total = simd.zeros(BLOCKS)
     for _ in range(repeats):
-        total = total + simd.dot(total, table, (0, 128), 128, inputs, 0, DENSE)
+        total = total + simd.dot(total, table, (0, 128, 32), 128, inputs, 0, DENSE)
     simd.store(total, table, 128, DENSE, 128)
 
 

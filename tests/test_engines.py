@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from neurodet.backends.portable import TorchBackend
 from neurodet.backends.reference import NumpyBackend
 from neurodet.graph.schedule import Schedule
 from tests.networks import assert_same, frames, integer_values, random_network, random_pixels
+from tests.test_arithmetic import chain
 
 
 @st.composite
@@ -67,6 +69,19 @@ def test_kernels_equal_numpy_one_step_at_a_time(job):
 def test_torch_equals_numpy(job):
     images = frames(inputs(job))
     assert_same(TorchBackend(job).stream(images), NumpyBackend(job).stream(images))
+
+
+def test_kernels_equal_numpy_at_the_largest_sums():
+    weights = np.full((16, 3, 1, 1), 127), np.full((16, 16, 5, 5), -128)
+    job = Job(
+        chain((weights[0], 0, 4000), (weights[1], 30000, 500), levels=2),
+        Schedule("graded", 1),
+        8,
+        8,
+    )
+    images = [np.full((8, 8, 3), value, np.uint8) for value in (255, 130, 10)]
+    job = replace(job, probes=("conv0", "conv1"))
+    assert_same(NativeBackend(job).stream(images), NumpyBackend(job).stream(images))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

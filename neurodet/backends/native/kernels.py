@@ -38,7 +38,15 @@ OPERATION = np.dtype(
             *("kind", "still", "gain"),  # `still`: the input is the image; a gain of 0 is a maximum
             *("first", "last"),  # the tickets for its items, each `run` tiles of `BLOCKS` blocks
             *("tiles", "run", "blocks", "steps"),
-            *("reads", "writes", "taps", "tap_count", "shifts", "shift_count"),  # in `constants`
+            *(
+                "reads",
+                "writes",
+                "taps",
+                "tap_count",
+                "burst",
+                "shifts",
+                "shift_count",
+            ),  # in `constants`
             *("weights", "start", "bias", "threshold"),  # in `constants` too
             *("source_plane", "out", "plane"),  # in `spikes` and `tallies`
             "state",
@@ -68,7 +76,7 @@ compiled = njit(_nrt=False, error_model="numpy")
 def _current(zero: Any, op: Any, memory: Memory, block: int, reads: Any, now: int) -> Any:
     """`W·x` for one tile. With four shifts it is a max-pool too: the largest current fires most."""
     constants, current = memory.constants, zero
-    taps, weights = (op.taps, op.tap_count), op.weights + block * op.tap_count * BLOCK
+    taps, weights = (op.taps, op.tap_count, op.burst), op.weights + block * op.tap_count * BLOCK
     for i in range(op.shift_count):
         shift = now + constants[op.shifts + i]
         one = dot(zero, constants, taps, weights, memory.spikes, shift, reads)

@@ -102,6 +102,7 @@ class Plan:
         op = {
             "kind": kernels.HEAD if conv.is_head else self.mode,
             "still": still,
+            "burst": max(1, self._burst(conv)),
             "weights": self._constant(weights),
             "shifts": self._constant(grid.offsets(shifts, shifts)),
             "shift_count": len(shifts) ** 2,
@@ -114,6 +115,11 @@ class Plan:
         slots = {kernels.GRADED: 0, kernels.HEAD: 1, kernels.RATE: 1 + still, kernels.EXACT: 2}
         out = Span(out.offset, conv.channels, out.grid)
         self._add(op, grid, conv.stride * (1 + pools), taps, out, slots[op["kind"]])
+
+    def _burst(self, conv: Conv) -> int:
+        """How many pairs of a layer's products fit AVX2's 16-bit sums."""
+        largest = int(self.network.peaks[conv.sources[0]].max()) + 1  # a pool may catch up by one
+        return (2**15 - 1) // (2 * 128 * largest)
 
     def _neurons(self, conv: Conv) -> dict[str, int]:
         layer, levels = self.network.neurons[conv.name], self.network.levels
@@ -148,8 +154,8 @@ class Plan:
             taps.append((span.offset + window[:, None] + byte).ravel())
             quads.append(np.ascontiguousarray(piece).view(np.int32).reshape(len(piece), -1))
         offsets, packed = np.concatenate(taps), np.concatenate(quads, 1)
-        if not TARGET.vnni and self.network.peaks[conv.sources[0]].max() > 128:
-            # Two such products can overflow AVX2's 16-bit sum, so neighbours go in separate taps.
+        if not (TARGET.vnni or self._burst(conv)):
+            # Even one pair of products can overflow, so neighbours go in separate taps.
             offsets = np.tile(offsets, 2)
             packed = np.concatenate([packed & 0x00FF00FF, packed & ~0x00FF00FF], 1)
         order = np.argsort(offsets, kind="stable")

@@ -6,7 +6,7 @@ cannot reach the CPU's int8 dot product, so these few operations are written as 
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -20,6 +20,7 @@ TARGET = ISA or ISAS[-1]
 PIXELS, BLOCKS, BLOCK = TARGET.pixels, TARGET.blocks, 16
 INT = ir.IntType(32)
 VECTOR = ir.VectorType(INT, BLOCK)
+WORDS = ir.VectorType(ir.IntType(16), 16)
 
 Code = tuple[Any, Callable[..., Any]]
 """What an intrinsic returns: its signature, and a function that emits its instructions."""
@@ -84,31 +85,36 @@ def dot(
     """Sum over taps: each lane's 4 int8 weights times the 4 bytes at its place plus the tap.
 
     `taps` is the index and count of their offsets in `table`, which also holds the `weights` as
-    [block, tap, 16].
+    [block, tap, 16]; and then how many of them AVX2 can add up within 16 bits.
     """
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         _, constants, span, first_weight, inputs, start, pixels = values
-        first_tap, count = cgutils.unpack_tuple(builder, span)
+        first_tap, count, burst = cgutils.unpack_tuple(builder, span)
         intp, data = cgutils.intp_t, _data(context, builder, table, constants)
         cells = _cells(context, builder, like, array, inputs, start, pixels, intp(0))
-        total = cgutils.alloca_once_value(builder, context.get_constant_null(like))
-        builder.store(context.get_constant_null(like), total)
-        with cgutils.for_range(builder, count) as loop:
-            offset = builder.load(builder.gep(data, [builder.add(first_tap, loop.index)]))
-            sums, latch = cgutils.unpack_tuple(builder, builder.load(total)), builder.block
-            for i, (cell, (_, block)) in enumerate(zip(cells, like.cells, strict=True)):
-                row = builder.add(builder.mul(count, intp(block)), loop.index)
+
+        def add_tap(tap: Any, sums: list[Any]) -> Iterator[Any]:
+            offset = builder.load(builder.gep(data, [builder.add(first_tap, tap)]))
+            for total, cell, (_, block) in zip(sums, cells, like.cells, strict=True):
+                row = builder.add(builder.mul(count, intp(block)), tap)
                 row = builder.gep(data, [builder.add(first_weight, builder.mul(row, intp(BLOCK)))])
                 byte = builder.gep(builder.bitcast(cell, cgutils.voidptr_t), [offset])
                 quads = _splat(builder, _read(builder, byte, INT))
-                sums[i] = _dot(builder, sums[i], quads, _read(builder, row, VECTOR))
-            builder.store(cgutils.pack_array(builder, sums), total)
-        _keep_rolled(builder.module, latch.terminator)
-        return builder.load(total)
+                yield _products(builder, total, quads, _read(builder, row, VECTOR))
 
-    pair = types.UniTuple(types.intp, 2)
-    return like(like, table, pair, types.intp, array, types.intp, places), emit
+        def add_burst(tap: Any, sums: list[Any]) -> Iterator[Any]:
+            stop = builder.add(tap, burst)
+            stop = builder.select(builder.icmp_signed("<", stop, count), stop, count)
+            words = cgutils.unpack_tuple(builder, _fold(builder, like, add_tap, tap, stop, intp(1)))
+            for total, pairs in zip(sums, words, strict=True):
+                yield builder.add(total, _halves(builder, _widened, pairs))
+
+        add, step = (add_tap, intp(1)) if TARGET.vnni else (add_burst, burst)
+        return _fold(builder, like, add, intp(0), count, step)
+
+    triple = types.UniTuple(types.intp, 3)
+    return like(like, table, triple, types.intp, array, types.intp, places), emit
 
 
 @intrinsic
@@ -168,30 +174,52 @@ _lanewise(larger, lambda builder, a, b: builder.select(builder.icmp_signed(">", 
 _lanewise(smaller, lambda builder, a, b: builder.select(builder.icmp_signed("<", a, b), a, b))
 
 
-def _dot(builder: Any, total: Any, quads: Any, weights: Any) -> Any:
-    if TARGET.lanes == BLOCK:
-        return _call(builder, "avx512.vpdpbusd.512", VECTOR, total, quads, weights)
-    halves = []
-    for lanes in (range(8), range(8, 16)):
-        sums, x, w = (_shuffle(builder, v, v, lanes) for v in (total, quads, weights))
-        if TARGET.vnni:
-            halves.append(_call(builder, "avx512.vpdpbusd.256", sums.type, sums, x, w))
-            continue
-        # This saturates if two neighbouring products pass 16 bits; the plan rules that out.
-        octets, words = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
-        x, w = builder.bitcast(x, octets), builder.bitcast(w, octets)
-        pairs = _call(builder, "avx2.pmadd.ub.sw", words, x, w)
-        fours = _call(builder, "avx2.pmadd.wd", sums.type, pairs, words([1] * 16))
-        halves.append(builder.add(sums, fours))
-    return _shuffle(builder, halves[0], halves[1], range(BLOCK))
-
-
-def _keep_rolled(module: Any, branch: Any) -> None:
-    """Unrolled, the loop would need more registers than there are."""
-    hint = module.add_metadata(["llvm.loop.unroll.disable"])
-    loop = module.add_metadata([hint, f"loop {len(module.metadata)}"])
+def _fold(builder: Any, tile: Tile, add: Callable[..., Iterator[Any]], *limits: Any) -> Any:
+    """Start from zeros, and apply `add(i, sums)` for each i in `range(*limits)`."""
+    nothing = ir.ArrayType(VECTOR, len(tile.cells))(None)
+    total = cgutils.alloca_once(builder, nothing.type)
+    builder.store(nothing, total)
+    with cgutils.for_range_slice(builder, *limits) as (index, _):
+        sums = list(add(index, cgutils.unpack_tuple(builder, builder.load(total))))
+        builder.store(cgutils.pack_array(builder, sums), total)
+        latch = builder.block
+    # Unrolled, the loop would need more registers than there are.
+    hint = builder.module.add_metadata(["llvm.loop.unroll.disable"])
+    loop = builder.module.add_metadata([hint, f"loop {len(builder.module.metadata)}"])
     loop.operands = (loop, hint)  # LLVM knows a loop's metadata by its reference to itself
-    branch.set_metadata("llvm.loop", loop)
+    latch.terminator.set_metadata("llvm.loop", loop)
+    return builder.load(total)
+
+
+def _products(builder: Any, total: Any, quads: Any, weights: Any) -> Any:
+    """Add each lane's four products: with VNNI to its int32, and else in pairs to its two int16."""
+
+    def vnni(builder: Any, *operands: Any) -> Any:
+        return _call(builder, f"avx512.vpdpbusd.{32 * TARGET.lanes}", operands[0].type, *operands)
+
+    def avx2(builder: Any, sums: Any, *factors: Any) -> Any:
+        octets = (builder.bitcast(factor, ir.VectorType(ir.IntType(8), 32)) for factor in factors)
+        pairs = _call(builder, "avx2.pmadd.ub.sw", WORDS, *octets)
+        return builder.bitcast(builder.add(builder.bitcast(sums, WORDS), pairs), sums.type)
+
+    if TARGET.lanes == BLOCK:
+        return vnni(builder, total, quads, weights)
+    return _halves(builder, vnni if TARGET.vnni else avx2, total, quads, weights)
+
+
+def _widened(builder: Any, pairs: Any) -> Any:
+    return _call(
+        builder, "avx2.pmadd.wd", pairs.type, builder.bitcast(pairs, WORDS), WORDS([1] * 16)
+    )
+
+
+def _halves(builder: Any, apply: Callable[..., Any], *vectors: Any) -> Any:
+    """Apply a 256-bit operation to each half of some vectors."""
+    low, high = (
+        apply(builder, *(_shuffle(builder, vector, vector, lanes) for vector in vectors))
+        for lanes in (range(8), range(8, 16))
+    )
+    return _shuffle(builder, low, high, range(BLOCK))
 
 
 def _read(builder: Any, pointer: Any, kind: Any) -> Any:
