@@ -18,7 +18,7 @@ def main(
     data: Path,
     out: Path = Path("runs/sparsity"),
     epochs: int = 3,
-    points: str = "4:0,4:0.5,4:1.5,4:4,2:0,8:0",
+    points: str = "4:0,4:0.5,4:1.5,2:0,8:0",
 ) -> None:
     """POINTS lists L:strength pairs."""
     rows, curves = [], defaultdict(dict)

@@ -84,6 +84,13 @@ def test_the_spike_penalty_lowers_synaptic_operations(scans, tmp_path):
     assert operations(20) < 0.8 * operations(0)
 
 
+def test_a_teacher_must_be_the_same_network(scans, tmp_path):
+    neurodet.train(scans, tmp_path / "a", init=CHECKPOINT, teacher=CHECKPOINT, size=64, epochs=1)
+    assert {"heads", "features", "labels"} < history(tmp_path / "a")[0].keys()
+    with pytest.raises(NeurodetError, match="cannot teach"):
+        neurodet.train(scans, tmp_path / "b", teacher=CHECKPOINT, epochs=1, **SMALL)
+
+
 def test_starting_from_upstream_weights_remakes_the_heads(assets, scans, tmp_path):
     source = assets / "weights" / "yolov7-tiny.pt"
     best = neurodet.train(scans, tmp_path, init=source, size=64, epochs=1, pool="avg", rate=1e-4)

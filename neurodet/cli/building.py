@@ -17,6 +17,9 @@ def train(
         Literal["yolo-lite", "yolov7-tiny"] | None, Option(help="The architecture.")
     ] = None,
     init: Annotated[Path | None, Option(help="Weights to start from.")] = None,
+    teacher: Annotated[
+        Path | None, Option(help="The float detector that --init came from.")
+    ] = None,
     activation: Annotated[
         Literal["qcfs", "leaky"], Option(help="Spike counts, or floats.")
     ] = "qcfs",

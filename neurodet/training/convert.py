@@ -17,6 +17,8 @@ from neurodet.training.distillation import Distillation
 from neurodet.training.loop import Recipe, Trainer
 from neurodet.training.start import renormalize
 
+LABEL_WEIGHT = 0.25
+
 
 def convert(
     weights: str | Path,
@@ -57,7 +59,9 @@ def _distilled(teacher: Detector, student: Detector, images: Dataset, recipe: Re
     note(f"Distilling on {len(images)} images, {'with' if labelled else 'without'} labels")
     augmenter = Augmenter(images, student.blueprint, guess_style(images))
     renormalize(student, Epoch(augmenter, 32, recipe.seed, 0)[0][0])
-    trainer = Trainer(student, augmenter, Distillation(teacher, student, labelled), recipe)
+    trainer = Trainer(
+        student, augmenter, Distillation(teacher, student, LABEL_WEIGHT * labelled), recipe
+    )
     while trainer.epoch < recipe.epochs:
         losses = "  ".join(f"{name} {value:.3g}" for name, value in trainer.run_epoch().items())
         note(f"epoch {trainer.epoch}/{recipe.epochs}  {losses}")

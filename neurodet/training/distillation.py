@@ -14,14 +14,14 @@ from neurodet.training.loss import class_loss, detection_loss
 from neurodet.training.optimizer import mixed_precision
 
 FEATURE_WEIGHT = 4.0
-LABEL_WEIGHT = 0.25
 
 
 class Distillation:
     """Matches the teacher's heads where it sees objects, and its layers everywhere."""
 
-    def __init__(self, teacher: Detector, student: Detector, labelled: bool) -> None:
-        self.teacher, self.student, self.labelled = teacher.eval(), student, labelled
+    def __init__(self, teacher: Detector, student: Detector, labels: float) -> None:
+        """`labels` weighs the detection loss, which needs labelled images."""
+        self.teacher, self.student, self.labels = teacher.eval(), student, labels
 
     def __call__(self, forward: Forward, pixels: Tensor, objects: Tensor) -> dict[str, Tensor]:
         teacher = self.teacher.to(pixels.device)
@@ -34,9 +34,9 @@ class Distillation:
             "heads": self._heads(heads, targets),
             "features": FEATURE_WEIGHT * torch.stack(errors).mean(),
         }
-        if self.labelled:
+        if self.labels:
             parts = detection_loss(heads, objects, teacher.blueprint).values()
-            losses["labels"] = LABEL_WEIGHT * torch.stack(list(parts)).sum()
+            losses["labels"] = self.labels * torch.stack(list(parts)).sum()
         return losses
 
     def _heads(self, heads: list[Tensor], targets: list[Tensor]) -> Tensor:

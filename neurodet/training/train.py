@@ -25,8 +25,9 @@ from neurodet.training.anchors import fit_anchors
 from neurodet.training.augment import Augmenter, Style, guess_style
 from neurodet.training.batches import Epoch
 from neurodet.training.calibration import calibrate, sample_pixels
+from neurodet.training.distillation import Distillation
 from neurodet.training.history import SCORES, Row, plot_history, write_history
-from neurodet.training.loop import Recipe, Trainer
+from neurodet.training.loop import Objective, Recipe, Trainer
 from neurodet.training.loss import detection_loss
 
 RATE, TUNING_RATE = 0.025, 0.012
@@ -41,6 +42,7 @@ def train(
     *,
     model: str | None = None,
     init: str | Path | None = None,
+    teacher: str | Path | None = None,
     activation: Literal["qcfs", "leaky"] = "qcfs",
     levels: int | None = None,
     pool: Pooling | None = None,
@@ -59,7 +61,8 @@ def train(
     """Train `model` from random weights, or go on from `init`, and return `out/best.pt`.
 
     `levels`, `pool` and `size` default to those of `init`, or else to 4, max and 224.
-    `sparsity` weighs the penalty on synaptic operations.
+    `sparsity` weighs the penalty on synaptic operations. `teacher` is the float detector that
+    `init` came from, to be followed as well as the labels.
     """
     limits.check("the number of epochs", epochs, 100_000)
     if sparsity and activation != "qcfs":
@@ -70,6 +73,7 @@ def train(
     style = augment or guess_style(training)
     settings = asdict(recipe) | {"activation": activation, "levels": levels, "pool": pool}
     settings |= {"size": size, "width": width, "augment": style, "images": len(training)}
+    settings |= {"teacher": teacher is not None}
 
     torch.manual_seed(seed)
     saved = _saved_run(out / "last.pt", resume, settings)
@@ -88,15 +92,27 @@ def train(
     if init and not saved:
         start.renormalize(detector, Epoch(augmenter, 32, seed, 0)[0][0])
 
-    def objective(forward: Any, _: torch.Tensor, objects: torch.Tensor) -> dict[str, torch.Tensor]:
-        return detection_loss(forward(None), objects, blueprint)
-
-    trainer = Trainer(detector, augmenter, objective, recipe)
+    trainer = Trainer(detector, augmenter, _objective(detector, teacher), recipe)
     if saved:
         trainer.load_state_dict(saved["trainer"])
     note(f"Training on {len(training)} images ({style} augmentation) on {trainer.cluster.device}")
     _run(trainer, validation, out, saved["history"] if saved else [], settings)
     return out / "best.pt"
+
+
+def _objective(detector: Detector, teacher: str | Path | None) -> Objective:
+    blueprint = detector.blueprint
+    if teacher is None:
+        return lambda forward, _, objects: detection_loss(forward(None), objects, blueprint)
+    guide = load_detector(teacher, size=blueprint.size)
+    ours, theirs = (
+        (d.graph.convs, d.blueprint.anchors, d.blueprint.classes) for d in (detector, guide)
+    )
+    if ours != theirs:
+        raise NeurodetError(
+            f"{teacher} cannot teach a detector with other layers, anchors or classes"
+        )
+    return Distillation(guide, detector, labels=1.0)
 
 
 def _run(
