@@ -19,7 +19,7 @@ from neurodet.backends.native.kernels import DENSE
 from neurodet.models.runner import FloatModel
 
 NETWORKS = "yolo-lite:224,yolo-lite:416,yolov7-tiny:320,yolov7-tiny:640"
-PEER_MACS = 2.5e11
+PEER_MACS = 6e10
 """A peer's `rate` run is left out above this much work: it would take many GB and seconds."""
 BLOCKS = simd.BLOCKS
 
