@@ -20,12 +20,12 @@ install: .venv/installed
 # Lava's own pins admit only Python 3.10 and NumPy 1, so pyproject.toml lists what it imports.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(BIN)/pip install --quiet --no-warn-conflicts -c constraints.txt -e .
 	$(BIN)/pip install --quiet --no-deps --ignore-requires-python $(LAVA)
 	touch $@
 
 .venv/dev: .venv/installed
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	$(BIN)/pip install --quiet --no-warn-conflicts -c constraints.txt -e ".[dev]"
 	touch $@
 
 # Untouched lava-dl at its own pins, for the test of sim/stock_netx.py. It needs Python 3.10.

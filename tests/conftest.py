@@ -14,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# Tests run side by side, where threads that spin while they wait would starve each other.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 ROOT = Path(__file__).parent.parent
 
 

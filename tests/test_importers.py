@@ -88,10 +88,10 @@ def pickled(tmp_path):
             module("MP", m=nn.MaxPool2d(2, 2), f=-1),
         )
         model = module("Model", model=nn.Sequential(*layers, detect), names=["gun", "knife"])
+        z = norm(conv(torch.from_numpy(PIXELS) / 255))
         sys.modules["upstream"] = fake
         torch.save(wrap(model), tmp_path / "up.pt")
         del sys.modules["upstream"]
-        z = norm(conv(torch.from_numpy(PIXELS) / 255))
         return (
             tmp_path / "up.pt",
             lambda f: head(nn.functional.max_pool2d(f(z), 2)).detach().numpy(),
