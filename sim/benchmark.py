@@ -3,6 +3,7 @@
 It needs `pip install -e ".[benchmark]"`. Times are medians, in ms an image, through `heads`.
 """
 
+import sys
 import time
 from functools import partial
 from itertools import product
@@ -104,6 +105,7 @@ def main(
         for batch, count in product(batch_sizes, counts):
             use_threads(count)
             x, label = pixels(batch, int(size)), [f"{architecture} {size}", batch, count]
+            print("Timing", *label, file=sys.stderr)
             seconds, row = exact_row(model, floating, x, count, compiled)
             exact.append([*label, *row, f"{macs / seconds / count / peak:.0%}"])
             rates += [
