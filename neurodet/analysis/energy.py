@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,7 @@ class Energy:
     prices: dict[str, Prices]
     unreadable: tuple[str, ...] = ()
 
-    @property
+    @cached_property
     def macs(self) -> dict[str, int]:
         return self.network.graph.macs(self.network.blueprint.size, self.network.blueprint.size)
 
@@ -67,7 +68,11 @@ class Energy:
 
     def firing_rate(self, form: str = "exact") -> float:
         """Spikes per neuron and step, over all layers that spike."""
-        layers = [work for name, work in self.forms[form].layers.items() if name not in self._heads]
+        layers = [
+            work
+            for name, work in self.forms[form].layers.items()
+            if name not in self.network.readouts
+        ]
         return sum(work.spikes for work in layers) / sum(work.updates for work in layers)
 
     def break_even(self) -> dict[str, float]:
@@ -127,10 +132,6 @@ class Energy:
             "images": self.activity.frames,
             "note": NOTE,
         }
-
-    @property
-    def _heads(self) -> list[str]:
-        return list(self.network.readouts)
 
 
 def energy(

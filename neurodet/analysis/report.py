@@ -44,6 +44,10 @@ class Report:
     agreement: list[Agreement]
     energy: Energy
 
+    @property
+    def disagreements(self) -> list[str]:
+        return [f"{row.backend} differs from native" for row in self.agreement if row.differing]
+
 
 def report(
     model: ModelOrPath,

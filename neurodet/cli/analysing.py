@@ -130,8 +130,7 @@ def report(
     """Write an HTML page on accuracy, spikes and energy."""
     result = neurodet.report(file, data, out, split)
     say(f"Wrote {result.path}")
-    differing = [f"{row.backend} differs from native" for row in result.agreement if row.differing]
-    fail_on([*result.energy.unreadable, *differing])
+    fail_on([*result.energy.unreadable, *result.disagreements])
 
 
 def demo(
@@ -157,6 +156,4 @@ def demo(
     energy_summary(result.report.energy)
     say()
     say(f"Wrote {result.network} and {result.report.path}")
-    fail_on(
-        f"{row.backend} differs from native" for row in result.report.agreement if row.differing
-    )
+    fail_on(result.report.disagreements)

@@ -8,7 +8,6 @@ import sys
 import tempfile
 import threading
 import weakref
-from collections import deque
 from collections.abc import Iterable, Iterator
 from multiprocessing.connection import Connection, Pipe, wait
 from queue import SimpleQueue
@@ -56,14 +55,14 @@ class Worker:
 
     def exchange(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
         """What comes out while each frame goes in. A few frames travel at once."""
-        waiting: deque[None] = deque()
+        waiting = 0
         for frame in frames:
             self._send(self._frames, np.ascontiguousarray(frame))
-            waiting.append(None)
-            while waiting and (len(waiting) >= IN_FLIGHT or not self._answers.empty()):
-                waiting.pop()
+            waiting += 1
+            while waiting and (waiting >= IN_FLIGHT or not self._answers.empty()):
+                waiting -= 1
                 yield self._receive()
-        for _ in waiting:
+        for _ in range(waiting):
             yield self._receive()
 
     def _send(self, pipe: Connection, message: Any) -> None:
