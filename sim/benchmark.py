@@ -13,13 +13,22 @@ import numpy as np
 import peers
 import typer
 from common import print_table
-from timing import detectors, keep_freed_memory, pixels, spiking, timed, use_threads
+from timing import (
+    NETWORKS,
+    cell,
+    detectors,
+    keep_freed_memory,
+    milliseconds,
+    pixels,
+    spiking,
+    timed,
+    use_threads,
+)
 
 from neurodet.backends.native import simd
 from neurodet.backends.native.kernels import DENSE
 from neurodet.models.runner import FloatModel
 
-NETWORKS = "yolo-lite:224,yolo-lite:416,yolov7-tiny:320,yolov7-tiny:640"
 PEER_MACS = 6e10
 """A peer's `rate` run is left out above this much work: it would take many GB and seconds."""
 BLOCKS = simd.BLOCKS
@@ -39,10 +48,6 @@ def int8_peak():
 
     call = partial(dot_products, aligned(8192, np.int32), np.zeros(256, np.uint8), 20_000)
     return 20_000 * 128 * simd.PIXELS * BLOCKS * 64 / timed(call).seconds
-
-
-def cell(peer, ours, batch):
-    return f"{peer.seconds / batch * 1e3:.1f} ({peer.seconds / ours.seconds:.1f}×)"
 
 
 def check(ours, theirs, tolerance=0.0):
@@ -70,7 +75,7 @@ def exact_row(model, floating, x, threads, compiled):
     )
     cells = [cell(times[name], ours, batch) if name in times else "" for name in rivals]
     memory = f"{ours.megabytes:.0f} / {times['PyTorch'].megabytes:.0f}"
-    return ours.seconds / batch, [f"{ours.seconds / batch * 1e3:.2f}", *cells, memory]
+    return ours.seconds / batch, [milliseconds(ours, batch), *cells, memory]
 
 
 def rate_row(model, x, steps):
@@ -81,7 +86,7 @@ def rate_row(model, x, steps):
     for timing in times:
         check(ours.result, timing.result)
     memory = f"{ours.megabytes:.0f} / {min(timing.megabytes for timing in times):.0f}"
-    return [f"{ours.seconds / len(x) * 1e3:.1f}", *(cell(t, ours, len(x)) for t in times), memory]
+    return [milliseconds(ours, len(x)), *(cell(t, ours, len(x)) for t in times), memory]
 
 
 def main(

@@ -19,7 +19,7 @@ from neurodet.detection.model import frames_of
 from neurodet.models import checkpoint
 from neurodet.showcase.scans import write_scans
 from neurodet.training.augment import Augmenter
-from neurodet.training.batches import Epoch
+from neurodet.training.batches import Batches
 from neurodet.training.loop import Recipe, Trainer
 from neurodet.training.loss import detection_loss
 
@@ -85,7 +85,7 @@ def training(data):
             return detection_loss(forward(None), objects, blueprint)
 
         trainer = Trainer(detector.train(), augment, objective, Recipe(1, 0.01))
-        return timed(partial(trainer.step, *Epoch(augment, 16, 0, 0)[0], 0, 1000), 2).seconds
+        return timed(partial(trainer.step, *Batches(augment, 16, 0)[0], 0, 1000), 2).seconds
 
     rows = []
     for architecture, _ in NETWORKS:

@@ -8,12 +8,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 import onnxruntime
-import sinabs
 import torch
 import torch.nn.functional as F
 from spikingjelly.activation_based import neuron
 from torch import nn
 
+from neurodet.backends.portable import recorded
 from neurodet.graph.nodes import IMAGE, Conv, Pool
 from neurodet.models.detector import route
 
@@ -41,15 +41,10 @@ class FloatAnn(nn.Module):
         return [values[head.name] for head in self.graph.heads]
 
 
-def pytorch(ann, compiled=False):
+def pytorch(ann, compiled=False, device="cpu", replayed=False):
+    ann = ann.to(device)
     network = torch.compile(ann, options={"freezing": True}, dynamic=False) if compiled else ann
-
-    @torch.inference_mode()
-    def heads(pixels):
-        x = torch.from_numpy(pixels).to(torch.float32, memory_format=LAST)
-        return [head.numpy() for head in network(x)]
-
-    return heads
+    return _on_arrays(network, device, replayed)
 
 
 def onnx_runtime(ann, shape, threads):
@@ -99,6 +94,8 @@ def spikingjelly_neurons(threshold):
 
 
 def sinabs_neurons(threshold):
+    import sinabs
+
     node = sinabs.layers.IAF(torch.tensor(threshold), sinabs.activation.SingleSpike).eval()
 
     def fire(currents):
@@ -108,7 +105,7 @@ def sinabs_neurons(threshold):
     return fire
 
 
-def rate(network, steps, neurons):
+def rate(network, steps, neurons, device="cpu", replayed=False):
     """The `rate` schedule on float32 copies of the integers, so that it can agree exactly.
 
     All steps of a layer go through one convolution, and the first layer's is computed once.
@@ -117,10 +114,10 @@ def rate(network, steps, neurons):
     for node in graph.convs:
         weight, layer = torch.tensor(network.weight(node)).float(), network.neurons.get(node.name)
         if layer is None:
-            convs[node.name] = _conv(node, weight, torch.zeros(node.channels))
+            convs[node.name] = _conv(node, weight, torch.zeros(node.channels)).to(device)
             continue
         gain = 1 if IMAGE in node.sources else levels
-        convs[node.name] = _conv(node, gain * weight, torch.tensor(layer.bias))
+        convs[node.name] = _conv(node, gain * weight, torch.tensor(layer.bias)).to(device)
         threshold = float(levels * layer.threshold[0])
         fire[node.name], starts[node.name] = neurons(threshold), threshold // 2
 
@@ -144,18 +141,24 @@ def rate(network, steps, neurons):
         currents[0] += starts[node.name]
         return fire[node.name](currents).flatten(0, 1).contiguous(memory_format=LAST)
 
+    def finished(head, totals):
+        frames = totals.transpose(0, 2, 3, 1)
+        return np.stack([network.finish(head.name, total, levels / steps) for total in frames])
+
+    run = _on_arrays(lambda x: graph.run(x, apply), device, replayed)
+    return lambda pixels: list(map(finished, graph.heads, run(pixels)))
+
+
+def _on_arrays(network, device, replayed):
+    def run(pixels):
+        return network(pixels.to(device).to(torch.float32, memory_format=LAST))
+
     @torch.inference_mode()
     def heads(pixels):
-        totals = graph.run(torch.from_numpy(pixels).to(torch.float32, memory_format=LAST), apply)
-        return [
-            np.stack(
-                [
-                    network.finish(head.name, t, levels / steps)
-                    for t in total.permute(0, 2, 3, 1).numpy()
-                ]
-            )
-            for head, total in zip(graph.heads, totals, strict=True)
-        ]
+        nonlocal run, replayed
+        if replayed:
+            run, replayed = recorded(run, torch.from_numpy(pixels)), False
+        return [head.cpu().numpy() for head in run(torch.from_numpy(pixels))]
 
     return heads
 

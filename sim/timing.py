@@ -21,6 +21,7 @@ from neurodet.quantization.quantize import quantize
 from neurodet.showcase.scans import scan
 from neurodet.training.start import fresh
 
+NETWORKS = "yolo-lite:224,yolo-lite:416,yolov7-tiny:320,yolov7-tiny:640"
 LIBC = ctypes.CDLL(None)
 
 
@@ -44,6 +45,15 @@ def timed(call, seconds=0.4):
     typical = statistics.median(times[1:]) if len(times) > 2 else min(times)
     time.sleep(0.05)  # thread pools spin for a while, and would slow whoever is next
     return Timing(typical, _peak_megabytes() - before, result)
+
+
+def cell(peer, ours, batch):
+    return f"{milliseconds(peer, batch)} ({peer.seconds / ours.seconds:.1f}×)"
+
+
+def milliseconds(timing, batch):
+    """For one image, to three figures."""
+    return np.format_float_positional(timing.seconds / batch * 1e3, 3, fractional=False, trim="-")
 
 
 def keep_freed_memory():

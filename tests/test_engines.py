@@ -85,11 +85,13 @@ def test_kernels_equal_numpy_at_the_largest_sums():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_torch_uses_cuda_and_batches():
-    job = Job(random_network(0), Schedule("rate", 5), 32, 32)
-    backend, images = TorchBackend(job), frames(inputs(job))
-    assert backend.batch > 1
-    assert_same(backend.stream(images), NumpyBackend(job).stream(images))
+@pytest.mark.parametrize("schedule", [Schedule("graded", 1), Schedule("rate", 5)])
+def test_cuda_replays_batches_of_any_length(schedule):
+    job = Job(random_network(0), schedule, 32, 32)
+    backend, images = TorchBackend(job), frames(random_pixels(1, 7, 32, 32))
+    for some in (images[:3], images[3:], images[2:3], images[:3]):
+        assert_same(backend.stream(some), NumpyBackend(job).stream(some))
+    assert sorted(backend.recordings) == [1, 4]
 
 
 @pytest.mark.parametrize("cap", ["AVX2", "AVX2_VNNI"])

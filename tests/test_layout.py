@@ -12,7 +12,8 @@ ORDER = [
     *("lava", "tasks", "analysis", "showcase", "__init__", "cli", "__main__"),
 ]
 HOMES = {
-    "torch": ("models", "training", "quantization", "backends/portable"),
+    "torch": ("models", "training", "quantization", "backends/portable", "backends/cuda"),
+    "triton": ("backends/cuda",),
     "lava": ("backends/lava",),
     "brian2": ("backends/brian",),
     "numba": ("backends/native",),

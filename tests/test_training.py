@@ -20,6 +20,7 @@ from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import write_scans
 from neurodet.training import train as training
 from neurodet.training.augment import Augmenter, guess_style
+from neurodet.training.batches import Batches
 from neurodet.training.calibration import sample_pixels
 from neurodet.training.start import fresh
 from tests.networks import random_pixels
@@ -61,6 +62,14 @@ def test_a_killed_run_resumes_to_the_same_weights(scans, tmp_path, monkeypatch):
         torch.testing.assert_close(
             *(weights(tmp_path / run / name) for run in ("cut", "whole")), rtol=0, atol=0
         )
+
+
+def test_worker_processes_make_the_same_batches(scans):
+    data = open_dataset(scans, "train")
+    batches = Batches(Augmenter(data, yolo_lite(data.classes, 64), "scan"), 4, seed=0)
+    ahead, here = (list(batches.stream(range(2, 9), workers)) for workers in (2, 0))
+    torch.testing.assert_close(ahead, here, rtol=0, atol=0)
+    assert not torch.equal(here[0][0], here[batches.per_epoch][0])
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(scans, tmp_path, monkeypatch):

@@ -38,6 +38,11 @@ class ArrayStepper:
 
     def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Take step number `step` of a frame. The image comes in the first, heads in the last."""
+        outputs = self.advance(step, inputs)
+        return outputs if self.xp is np else {k: v.cpu().numpy() for k, v in outputs.items()}
+
+    def advance(self, step: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """`step`, with the outputs left on the device."""
         xp, state = self.xp, self.state
         values = {name: self._array(value, xp.uint8) for name, value in inputs.items()}
         for node in self.part.nodes:
@@ -51,14 +56,13 @@ class ArrayStepper:
                 case Pool():
                     y = self._array(self._pool(node, x, step), xp.uint8)
                 case Upsample():
-                    rows, columns = (np.arange(2 * n) // 2 for n in x.shape[-3:-1])  # type: ignore[union-attr]
+                    rows, columns = (xp.arange(2 * n, **self.device) // 2 for n in x.shape[-3:-1])  # type: ignore[union-attr]
                     y = x[..., rows, :, :][..., columns, :]  # type: ignore[index]
                 case Concat():
                     y = xp.concatenate([values[source] for source in node.sources], -1)
             values[node.name] = y
         withheld = () if step == self.schedule.steps - 1 else self.part.job.heads
-        wanted = (name for name in self.part.outputs if name not in withheld)
-        return {name: values[name] if xp is np else values[name].cpu().numpy() for name in wanted}
+        return {name: values[name] for name in self.part.outputs if name not in withheld}
 
     def _fire(self, node: Conv, x: Array, step: int) -> Array:
         name, state, levels = node.name, self.state, self.network.levels
@@ -87,12 +91,16 @@ class ArrayStepper:
         name, state = node.name, self.state
         counts, before = state[name, "counts"] if step else (0, 0)
         counts = counts + self._array(x, self.xp.int32)
-        if node.kind == "max":
-            pooled = reduce(self.xp.maximum, self._windows(node, counts))
-        else:
-            pooled = (self.network.gains[name] * sum(self._windows(node, counts))) >> POOL_SHIFT
+        pooled = self._pooled(node, counts)
+        if node.kind == "avg":
+            pooled = (self.network.gains[name] * pooled) >> POOL_SHIFT
         state[name, "counts"] = counts, pooled
         return pooled - before
+
+    def _pooled(self, node: Pool, counts: Array) -> Array:
+        """Each window's largest count, or for an average pool their sum."""
+        combine = self.xp.maximum if node.kind == "max" else self.xp.add
+        return reduce(combine, self._windows(node, counts))
 
     def _current(self, node: Conv, x: Array) -> Array:
         # Every partial sum is an integer below 2^24, so a float32 matrix product is exact. A

@@ -1,9 +1,12 @@
 """The PyTorch backend, for CUDA and for CPUs without AVX2."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
+from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from neurodet.backends.arrays import ArrayStepper
 from neurodet.backends.base import Job, Outputs
@@ -12,23 +15,63 @@ from neurodet.backends.direct import DirectBackend
 from neurodet.graph.nodes import IMAGE
 from neurodet.threads import batched
 
-BATCH_PIXELS = {"cuda": 16 * 640 * 640, "cpu": 1}
+CUDA_BATCH_PIXELS = 16 * 320 * 320
+MOST_RECORDED_STEPS = 64
+
+R = TypeVar("R")
 
 
 class TorchBackend(DirectBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-        self.stepper = ArrayStepper(self.part, torch, device=device)
-        self.batch = max(1, BATCH_PIXELS[device] // (job.height * job.width))
+        cuda = torch.cuda.is_available()
+        self.stepper = ArrayStepper(self.part, torch, device="cuda" if cuda else "cpu")
+        if cuda and find_spec("triton") and torch.cuda.get_device_capability() >= (8, 0):
+            from neurodet.backends.cuda import CudaStepper
+
+            self.stepper = CudaStepper(self.part, "cuda")
+        self.batch = max(1, cuda * CUDA_BATCH_PIXELS // (job.height * job.width))
+        self.replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
+        self.recordings: dict[int, Callable[[Tensor], dict[str, Tensor]]] = {}
 
     def compute(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
-        job = self.part.job
         for batch in batched(frames, self.batch):
-            steps = (
-                self.stepper.step(step, {} if step else {IMAGE: np.stack(batch)})
-                for step in range(job.schedule.steps)
-            )
-            outputs = gather(job, steps)
+            outputs = (self._replay if self.replays else self._step)(batch)
             for i in range(len(batch)):
                 yield {name: values[..., i, :, :, :] for name, values in outputs.items()}
+
+    def _step(self, batch: list[np.ndarray]) -> Outputs:
+        job = self.part.job
+        steps = (
+            self.stepper.step(step, {} if step else {IMAGE: np.stack(batch)})
+            for step in range(job.schedule.steps)
+        )
+        return gather(job, steps)
+
+    def _replay(self, batch: list[np.ndarray]) -> Outputs:
+        """Batches are padded to a power of two, so that a few recordings serve them all."""
+        size = min(self.batch, 1 << (len(batch) - 1).bit_length())
+        pixels = torch.from_numpy(np.stack(batch + batch[: size - len(batch)]))
+        if size not in self.recordings:
+            self.recordings[size] = recorded(self._heads, pixels)
+        return {name: head.cpu().numpy() for name, head in self.recordings[size](pixels).items()}
+
+    def _heads(self, pixels: Tensor) -> dict[str, Tensor]:
+        for step in range(self.part.job.schedule.steps):
+            heads = self.stepper.advance(step, {} if step else {IMAGE: pixels})
+        return heads
+
+
+def recorded(run: Callable[[Tensor], R], example: Tensor) -> Callable[[Tensor], R]:
+    """`run` as a CUDA graph, which launches all its kernels at once. Calls share one result."""
+    slot, graph = example.cuda(), torch.cuda.CUDAGraph()
+    run(slot)  # kernels compile on first use, which cannot be recorded
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        result = run(slot)
+
+    def replay(pixels: Tensor) -> R:
+        slot.copy_(pixels)
+        graph.replay()
+        return result
+
+    return replay

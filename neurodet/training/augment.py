@@ -6,7 +6,6 @@ pixels. Scans are therefore turned freely, overlaid, and given objects cut from 
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Literal
 
 import cv2
@@ -16,6 +15,7 @@ from neurodet.data.dataset import Dataset, Label
 from neurodet.data.images import read_image
 from neurodet.detection.resize import GREY, Placement
 from neurodet.graph.blueprint import Blueprint
+from neurodet.threads import parallel_map, thread_count
 
 Style = Literal["photo", "scan", "none"]
 
@@ -44,7 +44,8 @@ class Augmenter:
         self.dataset, self.blueprint, self.style = dataset, blueprint, style
         self.size = blueprint.size
         self.fill = (255 if style == "scan" else GREY,) * 3
-        self._scene = lru_cache(CACHE_BYTES // int(3 * (OVERSAMPLE * self.size) ** 2))(self._read)
+        self._room = min(len(dataset), CACHE_BYTES // int(3 * (OVERSAMPLE * self.size) ** 2))
+        self._scenes: dict[int, Scene] = {}
         outlined: dict[int, list[tuple[int, int]]] = {}
         for i, sample in enumerate(dataset.samples):
             for j, label in enumerate(_learnable(sample.labels)):
@@ -58,6 +59,10 @@ class Augmenter:
             return self._warp(self._scene(index), np.eye(2) / OVERSAMPLE, np.zeros(2))
         image, objects = (self._scan if self.style == "scan" else self._photo)(index, rng)
         return (cv2.LUT(image, self._tones(rng)), objects)
+
+    def preload(self) -> None:
+        """Fill the cache now, so that worker processes share it."""
+        list(parallel_map(self._scene, range(self._room), thread_count()))
 
     def _photo(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if rng.random() < 0.7:
@@ -149,6 +154,10 @@ class Augmenter:
         gamma = np.exp(rng.uniform(-0.35, 0.35))
         gain = rng.uniform(0.95, 1.03) if self.style == "scan" else rng.uniform(0.7, 1.3)
         return (255 * gain * np.linspace(0, 1, 256) ** gamma).clip(0, 255).round().astype(np.uint8)
+
+    def _scene(self, index: int) -> Scene:
+        scene = self._scenes.get(index) or self._read(index)
+        return self._scenes.setdefault(index, scene) if index < self._room else scene
 
     def _read(self, index: int) -> Scene:
         sample = self.dataset.samples[index]

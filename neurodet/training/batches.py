@@ -1,7 +1,8 @@
-"""Batches of augmented frames. Each depends only on the seed, the epoch and its position."""
+"""Batches of augmented frames. Each depends only on the seed and the step."""
 
-from collections.abc import Iterable
+from collections.abc import Generator
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,27 +15,31 @@ Batch = tuple[Tensor, Tensor]
 """Pixels [N, 3, H, W], and objects as rows of image, category, x1, y1, x2, y2."""
 
 
-class Epoch(Dataset[Batch]):
-    """One pass over the data. Of several processes, each takes its share of every batch."""
+class Batches(Dataset[Batch]):
+    """Pass after pass over the data. Of several processes, each takes its share of every batch."""
 
     def __init__(
-        self, augment: Augmenter, batch: int, seed: int, epoch: int, rank: int = 0, world: int = 1
+        self, augment: Augmenter, batch: int, seed: int, rank: int = 0, world: int = 1
     ) -> None:
-        self.augment, self.key = augment, (seed, epoch)
-        count, batch = len(augment.dataset), world * max(2, batch // world)
-        order = np.random.default_rng(self.key).permutation(count)
-        self.indices = np.resize(order, (max(1, count // batch), batch))[:, rank::world]
+        self.augment, self.seed, self.share = augment, seed, slice(rank, None, world)
+        self.size = world * max(2, batch // world)
+        self.per_epoch = max(1, len(augment.dataset) // self.size)
 
-    def __len__(self) -> int:
-        return len(self.indices)
-
-    def __getitem__(self, position: int) -> Batch:
+    def __getitem__(self, step: int) -> Batch:
+        epoch, position = divmod(step, self.per_epoch)
+        order = np.random.default_rng((self.seed, epoch)).permutation(len(self.augment.dataset))
+        indices = np.resize(order, (self.per_epoch, self.size))[position, self.share]
         frames, objects = [], []
-        for n, index in enumerate(self.indices[position].tolist()):
-            frame, found = self.augment(index, np.random.default_rng((*self.key, position, index)))
+        for n, index in enumerate(indices.tolist()):
+            random = np.random.default_rng((self.seed, epoch, position, index))
+            frame, found = self.augment(index, random)
             frames.append(frame)
             objects.append(np.c_[np.full(len(found), n), found])
         return as_pixels(frames), torch.from_numpy(np.vstack(objects)).float()
 
-    def loader(self, workers: int) -> Iterable[Batch]:
-        return DataLoader(self, batch_size=None, num_workers=workers)
+    def stream(self, steps: range, workers: int) -> Generator[Batch, None, None]:
+        """The batches of these steps, made in this process or ahead of time in `workers` others."""
+        if workers:
+            self.augment.preload()
+            cv2.setNumThreads(0)  # OpenCV's threads do not survive a fork
+        yield from DataLoader(self, batch_size=None, sampler=steps, num_workers=workers)

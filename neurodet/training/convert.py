@@ -11,7 +11,7 @@ from neurodet.models.detector import Detector
 from neurodet.models.loading import load_detector
 from neurodet.progress import leading, note
 from neurodet.training.augment import Augmenter, guess_style
-from neurodet.training.batches import Epoch
+from neurodet.training.batches import Batches
 from neurodet.training.calibration import calibrate, sample_pixels
 from neurodet.training.distillation import Distillation
 from neurodet.training.loop import Recipe, Trainer
@@ -58,11 +58,11 @@ def _distilled(teacher: Detector, student: Detector, images: Dataset, recipe: Re
     images = images.renumbered(classes) if labelled else bare
     note(f"Distilling on {len(images)} images, {'with' if labelled else 'without'} labels")
     augmenter = Augmenter(images, student.blueprint, guess_style(images))
-    renormalize(student, Epoch(augmenter, 32, recipe.seed, 0)[0][0])
+    renormalize(student, Batches(augmenter, 32, recipe.seed)[0][0])
     trainer = Trainer(
         student, augmenter, Distillation(teacher, student, LABEL_WEIGHT * labelled), recipe
     )
-    while trainer.epoch < recipe.epochs:
-        losses = "  ".join(f"{name} {value:.3g}" for name, value in trainer.run_epoch().items())
+    for means in trainer.epochs():
+        losses = "  ".join(f"{name} {value:.3g}" for name, value in means.items())
         note(f"epoch {trainer.epoch}/{recipe.epochs}  {losses}")
     return trainer.average

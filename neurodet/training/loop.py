@@ -3,7 +3,8 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ from neurodet.models.detector import Detector, Watcher
 from neurodet.progress import track
 from neurodet.threads import thread_count
 from neurodet.training.augment import Augmenter
-from neurodet.training.batches import Epoch
+from neurodet.training.batches import Batches
 from neurodet.training.cluster import Cluster
 from neurodet.training.optimizer import Optimizer, mixed_precision
 from neurodet.training.sparsity import SynapticLoad
@@ -58,23 +59,23 @@ class Trainer:
         self.average = copy.deepcopy(detector).eval().requires_grad_(False)
         self.epoch = 0
 
-    def run_epoch(self) -> dict[str, float]:
-        """Train for one epoch, and return its mean losses."""
+    def epochs(self) -> Iterator[dict[str, float]]:
+        """Train for the epochs that remain, and give the mean losses of each."""
         recipe, cluster = self.recipe, self.cluster
-        batches = Epoch(
-            self.augment, recipe.batch, recipe.seed, self.epoch, cluster.rank, cluster.world
-        )
+        batches = Batches(self.augment, recipe.batch, recipe.seed, cluster.rank, cluster.world)
+        count, steps = batches.per_epoch, recipe.epochs * batches.per_epoch
         workers = min(8, thread_count()) if cluster.device.type == "cuda" else 0
-        label, steps = f"Epoch {self.epoch + 1}/{recipe.epochs}", recipe.epochs * len(batches)
-        means: dict[str, float] = defaultdict(float)
-        self.detector.train()
-        for i, batch in enumerate(track(batches.loader(workers), label, len(batches))):
-            losses = self.step(*batch, self.epoch * len(batches) + i, steps)
-            for name, value in losses.items():
-                means[name] += value / len(batches)
-        cluster.average(_floats(self.average))
-        self.epoch += 1
-        return dict(means)
+        with closing(batches.stream(range(self.epoch * count, steps), workers)) as stream:
+            while self.epoch < recipe.epochs:
+                means: dict[str, float] = defaultdict(float)
+                self.detector.train()
+                for i in track(range(count), f"Epoch {self.epoch + 1}/{recipe.epochs}"):
+                    losses = self.step(*next(stream), self.epoch * count + i, steps)
+                    for name, value in losses.items():
+                        means[name] += value / count
+                cluster.average(_floats(self.average))
+                self.epoch += 1
+                yield dict(means)
 
     def step(self, pixels: Tensor, objects: Tensor, step: int, steps: int) -> dict[str, float]:
         """Take step number `step` of `steps`. The rate rises briefly, then falls to zero."""

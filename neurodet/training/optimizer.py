@@ -26,6 +26,10 @@ class Optimizer:
         self.detector = detector.to(memory_format=torch.channels_last)
         self.filters = [layer.conv.weight for layer in detector.hidden]
         self.momenta = [torch.zeros_like(_rows(weight)) for weight in self.filters]
+        # Filters of one shape take their step together, which spares a GPU many small launches.
+        self.groups: dict[tuple[int, ...], list[int]] = {}
+        for i, momentum in enumerate(self.momenta):
+            self.groups.setdefault(momentum.shape, []).append(i)
         others = [p for p in detector.parameters() if all(p is not f for f in self.filters)]
         self.adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
 
@@ -33,11 +37,14 @@ class Optimizer:
     def step(self, rate: float) -> None:
         self.adam.param_groups[0]["lr"] = ADAM_SHARE * rate
         self.adam.step()
-        for weight, momentum in zip(self.filters, self.momenta, strict=True):
-            rows, gradient = _rows(weight), _rows(weight.grad)  # type: ignore[arg-type]
-            direction = _orthogonal(gradient.lerp(momentum.lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
-            rows.sub_(direction, alpha=rate * max(1, rows.shape[0] / rows.shape[1]) ** 0.5)
-            F.normalize(rows, out=rows)
+        gradients = [_rows(weight.grad) for weight in self.filters]  # type: ignore[arg-type]
+        torch._foreach_lerp_(self.momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_lerp_(gradients, self.momenta, MOMENTUM)
+        for (outputs, inputs), alike in self.groups.items():
+            rows = [_rows(self.filters[i]) for i in alike]
+            direction = _orthogonal(torch.stack([gradients[i] for i in alike]))
+            moved = torch.stack(rows).sub_(direction, alpha=rate * max(1, outputs / inputs) ** 0.5)
+            torch._foreach_copy_(rows, F.normalize(moved, dim=2).unbind())
         for layer in self.detector.hidden:
             # Pooling ahead of batch norm is only the same as after it while its scale is positive.
             layer.norm.weight.clamp_(min=1e-3)  # type: ignore[union-attr]
@@ -68,15 +75,15 @@ def _rows(weight: Tensor) -> Tensor:
     return weight.permute(0, 2, 3, 1).view(len(weight), -1)
 
 
-def _orthogonal(matrix: Tensor) -> Tensor:
+def _orthogonal(matrices: Tensor) -> Tensor:
     """Push all singular values towards 1, by Muon's Newton-Schulz iteration (Jordan et al.).
 
     `torch.optim.Muon` does this in bfloat16 on every CPU, which is why it is not used.
     """
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / (matrix.norm() + 1e-12)
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = F.normalize(matrices.mT if tall else matrices, dim=(1, 2))  # type: ignore[arg-type]
     with mixed_precision(x.device):
         for _ in range(5):
-            gram = x @ x.T
-            x = x.addmm(gram.addmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+            gram = x @ x.mT
+            x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x

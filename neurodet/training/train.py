@@ -23,7 +23,7 @@ from neurodet.progress import leading, note
 from neurodet.training import start
 from neurodet.training.anchors import fit_anchors
 from neurodet.training.augment import Augmenter, Style, guess_style
-from neurodet.training.batches import Epoch
+from neurodet.training.batches import Batches
 from neurodet.training.calibration import calibrate, sample_pixels
 from neurodet.training.distillation import Distillation
 from neurodet.training.history import SCORES, Row, plot_history, write_history
@@ -90,7 +90,7 @@ def train(
     validation = validation.renumbered(blueprint.classes)
     augmenter = Augmenter(training.renumbered(blueprint.classes), blueprint, style)
     if init and not saved:
-        start.renormalize(detector, Epoch(augmenter, 32, seed, 0)[0][0])
+        start.renormalize(detector, Batches(augmenter, 32, seed)[0][0])
 
     trainer = Trainer(detector, augmenter, _objective(detector, teacher), recipe)
     if saved:
@@ -118,10 +118,9 @@ def _objective(detector: Detector, teacher: str | Path | None) -> Objective:
 def _run(
     trainer: Trainer, validation: Dataset, out: Path, history: list[Row], settings: dict[str, Any]
 ) -> None:
-    epochs = trainer.recipe.epochs
-    while trainer.epoch < epochs:
-        began = time.perf_counter()
-        row = {"epoch": trainer.epoch + 1} | trainer.run_epoch()
+    epochs, began = trainer.recipe.epochs, time.perf_counter()
+    for losses in trainer.epochs():
+        row = {"epoch": trainer.epoch} | losses
         scored = (epochs - trainer.epoch) % max(1, epochs // MOST_EVALUATIONS) == 0
         if scored:
             scores = evaluate(FloatModel(trainer.average), validation, trainer.cluster.outcomes)
@@ -129,6 +128,7 @@ def _run(
                 raise NeurodetError(scores.unreadable[0])
             row |= {name: getattr(scores, name) for name in SCORES}
         history.append(row | {"seconds": time.perf_counter() - began})
+        began = time.perf_counter()
         note("  ".join(f"{name} {value:.3g}" for name, value in history[-1].items()))
         if not leading():
             continue
@@ -188,8 +188,8 @@ def _first_weights(
         if not training.unknown_classes(detector.blueprint.classes):
             return detector
         detector = start.with_new_heads(detector, training.classes)
-    batches = Epoch(Augmenter(training, detector.blueprint, style), 16, seed=0, epoch=0)
-    objects = np.vstack([batches[i % len(batches)][1] for i in range(40)])
+    batches = Batches(Augmenter(training, detector.blueprint, style), 16, seed=0)
+    objects = np.vstack([batches[i][1] for i in range(40)])
     if len(objects):
         anchors = fit_anchors(objects[:, 4:] - objects[:, 2:4], detector.blueprint.anchors)
         detector.blueprint = replace(detector.blueprint, anchors=anchors)
