@@ -65,6 +65,7 @@ def main(
     epochs: int = 50,
     size: int = 224,
     width: float = 1.0,
+    batch: int = 16,
     init: Path | None = None,
     split: str = "val",
 ) -> None:
@@ -73,7 +74,7 @@ def main(
     first = 2 * epochs // 3
 
     def train(name, **recipe):
-        return neurodet.train(data, out / name, size=size, resume=True, **recipe)
+        return neurodet.train(data, out / name, size=size, batch=batch, resume=True, **recipe)
 
     floating = train("float", **start, activation="leaky", epochs=epochs)
     paper = train("paper", **start, pool="avg", epochs=epochs)

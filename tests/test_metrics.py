@@ -49,17 +49,25 @@ def test_scores_equal_pycocotools(seed):
         return (*corner, *(corner + rng.uniform(0.2, 0.5, 2)))
 
     labels = [
-        [Label(n % 2, box(), crowd=n > 1 and rng.random() < 0.3) for n in range(4)]
+        [
+            Label(n % 2, box(), (), *(n > 1 and rng.random() < 0.3 for _ in ("difficult", "crowd")))
+            for n in range(rng.integers(2, 12))
+        ]
         for _ in range(5)
     ]
     rows = [
-        [(o.category, rng.random(), *(o.box + rng.normal(0, 0.03, 4))) for o in each * 2]
+        [(o.category, round(rng.random(), 1), *(o.box + rng.normal(0, 0.03, 4))) for o in each * 2]
         + [(rng.integers(2), rng.random(), *box()) for _ in range(4)]
         for each in labels
     ]
     ours = score(dataset(*labels), [boxes(*each) for each in rows])
 
-    truths = [(i, o.category, o.box, {"iscrowd": o.crowd}) for i, s in enumerate(labels) for o in s]
+    # COCO has no difficult objects, but it ignores those whose area is out of range.
+    truths = [
+        (i, o.category, o.box, {"iscrowd": o.crowd, "area": 1 + 99 * o.difficult})
+        for i, each in enumerate(labels)
+        for o in each
+    ]
     guesses = [(i, int(r[0]), r[2:], {"score": r[1]}) for i, each in enumerate(rows) for r in each]
     theirs = COCOeval(coco(truths, 5), coco(guesses, 5), "bbox")
     theirs.params.areaRng = [[0, 10]] * 4

@@ -1,22 +1,18 @@
-"""Scores for detections. faster-coco-eval does the matching and the average precisions."""
+"""Scores for detections: COCO's average precisions, and F1."""
 
-import gc
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
 from neurodet.data.dataset import Dataset
 from neurodet.detection.decode import Boxes
+from neurodet.detection.matching import IOUS, match
 
 CONFIDENCES = np.linspace(0, 1, 201)
-IOUS = np.linspace(0.5, 0.95, 10)
 RECALLS = np.linspace(0, 1, 101)
-
-Annotation = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -44,124 +40,47 @@ class Scores:
         return {key: getattr(self, key) for key in keys}
 
 
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Scoring makes a dictionary for each box, which the collector would rescan many times."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_uncollected()
 def score(dataset: Dataset, detections: Sequence[Boxes]) -> Scores:
     """Score each sample's detections, whose corners are shares of the image like its labels."""
-    truths, guesses = _truths(dataset), _guesses(detections)
-    for annotations in (truths, guesses):
-        for number, annotation in enumerate(annotations, 1):
-            annotation["id"] = number
-    result = _evaluated(dataset, truths, guesses, IOUS)
-    # The library lists the matches of all IoUs together, so those at 0.5 take a second, small run.
-    near = [guesses[i] for i in sorted({guess for guess, _ in _pairs(result)})]
-    matches = _pairs(_evaluated(dataset, truths, near, IOUS[:1]))
+    hits, excused = match(dataset, detections)
+    scores = np.concatenate([found.scores for found in detections])
+    categories = np.concatenate([found.categories for found in detections])
+    totals = Counter(o.category for s in dataset.samples for o in s.labels if not o.ignored)
+    curves, by_confidence = {}, []
+    for category, total in sorted(totals.items()):
+        own = np.flatnonzero(categories == category)
+        own = own[np.argsort(-scores[own], kind="stable")]
+        bits = 1 << np.arange(len(IOUS), dtype=np.uint16)[:, None]
+        right, counted = hits[own] & bits > 0, excused[own] & bits == 0
+        curves[dataset.classes[category]] = np.array(
+            [_precisions(hit[kept], total) for hit, kept in zip(right, counted, strict=True)]
+        )
+        found, said = (
+            np.searchsorted(-scores[own[which[0]]], -CONFIDENCES, "right")
+            for which in (right, counted)
+        )
+        by_confidence.append((found / np.maximum(said, 1), found / total))
 
-    counted = np.array([truth["category_id"] for truth in truths if truth["area"] >= 0], int)
-    totals = np.bincount(counted, minlength=len(dataset.classes))
-    present = np.flatnonzero(totals)
-    precisions = result["precision"][:, :, present, 0, 0]
-    precision, recall = _by_confidence(matches, truths, guesses, totals)[:, present]
+    precision, recall = np.swapaxes(by_confidence, 0, 1)
     f1 = (2 * precision * recall / np.maximum(precision + recall, 1e-9)).mean(0)
-    best = int(f1.argmax())
-    curves = {dataset.classes[k]: precisions[0, :, i] for i, k in enumerate(present)}
+    best, averages = int(f1.argmax()), np.mean(list(curves.values()), (0, 2))
     return Scores(
-        map50=float(precisions[0].mean()),
-        map50_95=float(precisions.mean()),
+        map50=float(averages[0]),
+        map50_95=float(averages.mean()),
         precision=float(precision[:, best].mean()),
         recall=float(recall[:, best].mean()),
         f1=float(f1[best]),
         confidence=float(CONFIDENCES[best]),
         images=len(dataset),
-        per_class={name: float(curve.mean()) for name, curve in curves.items()},
-        pr_curves=curves,
+        per_class={name: float(curve[0].mean()) for name, curve in curves.items()},
+        pr_curves={name: curve[0] for name, curve in curves.items()},
         f1_curve=f1,
     )
 
 
-def _evaluated(
-    dataset: Dataset, truths: list[Annotation], guesses: list[Annotation], ious: np.ndarray
-) -> dict[str, Any]:
-    run = COCOeval_faster(_coco(dataset, truths), _coco(dataset, guesses), "bbox")
-    run.params.areaRng, run.params.areaRngLbl, run.params.maxDets = [[0, 2]], ["all"], [100]
-    run.params.iouThrs = ious
-    run.evaluate()
-    run.accumulate()
-    return dict(run.eval)
-
-
-def _pairs(result: dict[str, Any]) -> list[tuple[int, int]]:
-    """The positions of each guess and the truth that it matched."""
-    return [(int(a) - 1, int(b) - 1) for a, b in (key.split("_") for key in result["matched"])]
-
-
-def _by_confidence(
-    matches: list[tuple[int, int]],
-    truths: list[Annotation],
-    guesses: list[Annotation],
-    totals: np.ndarray,
-) -> np.ndarray:
-    """Precision and recall, [2, classes, `CONFIDENCES`], from the matches at IoU 0.5."""
-    hit, counted = np.zeros(len(guesses)), np.ones(len(guesses))
-    for guess, truth in matches:
-        hit[guess] = counted[guess] = truths[truth]["area"] >= 0
-    columns = ([guess[key] for guess in guesses] for key in ("category_id", "score"))
-    sample, bins = (
-        np.column_stack(list(columns)),
-        [np.arange(len(totals) + 1), np.r_[CONFIDENCES, 2]],
-    )
-    hits, found = (
-        np.histogramdd(sample, bins, weights=weights)[0][:, ::-1].cumsum(1)[:, ::-1]
-        for weights in (hit, counted)
-    )
-    return np.array([hits / np.maximum(found, 1), hits / np.maximum(totals, 1)[:, None]])
-
-
-def _truths(dataset: Dataset) -> list[Annotation]:
-    # A difficult object gets an area outside the scored range. COCO's rules then neither
-    # reward nor punish a box on it, which is what VOC's rules ask.
-    return [
-        {
-            "image_id": image,
-            "category_id": label.category,
-            "bbox": [*label.box[:2], label.box[2] - label.box[0], label.box[3] - label.box[1]],
-            "area": -1.0 if label.ignored else 1.0,
-            "iscrowd": int(label.crowd),
-        }
-        for image, sample in enumerate(dataset.samples)
-        for label in sample.labels
-    ]
-
-
-def _guesses(detections: Sequence[Boxes]) -> list[Annotation]:
-    return [
-        {"image_id": image, "category_id": category, "bbox": box, "score": value, "area": 1.0}
-        for image, found in enumerate(detections)
-        for category, value, box in zip(
-            found.categories.tolist(),
-            found.scores.tolist(),
-            np.hstack([found.corners[:, :2], found.corners[:, 2:] - found.corners[:, :2]]).tolist(),
-            strict=True,
-        )
-    ]
-
-
-def _coco(dataset: Dataset, annotations: list[Annotation]) -> COCO:
-    return COCO(
-        {
-            "images": [{"id": i} for i in range(len(dataset))],
-            "categories": [{"id": i} for i in range(len(dataset.classes))],
-            "annotations": annotations,
-        }
-    )
+def _precisions(right: np.ndarray, total: int) -> np.ndarray:
+    """The best precision at or past each of `RECALLS`, for detections in order of score."""
+    said = np.flatnonzero(right) + 1
+    found = np.arange(1, len(said) + 1)
+    best = np.maximum.accumulate(np.append(found / said, 0)[::-1])[::-1]
+    return best[np.searchsorted(found / total, RECALLS)]
