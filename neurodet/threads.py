@@ -1,6 +1,7 @@
 """How many threads to use, and an ordered map over them."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,9 +11,16 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_thread = threading.local()
+
 
 def thread_count() -> int:
-    """`OMP_NUM_THREADS`, which PyTorch obeys too, or else every core that we may use."""
+    """`OMP_NUM_THREADS`, which PyTorch obeys too, or else every core that we may use.
+
+    Inside `parallel_map` it is 1, because the other threads are busy too.
+    """
+    if hasattr(_thread, "mapping"):
+        return 1
     if (setting := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return max(1, int(setting))
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -25,7 +33,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T], threads: int) -
     if len(first) < 2:
         yield from map(function, chain(first, items))
         return
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, "neurodet", setattr, (_thread, "mapping", True)) as pool:
         pending: deque[Future[R]] = deque()
         for item in chain(first, items):
             pending.append(pool.submit(function, item))

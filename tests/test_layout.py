@@ -16,7 +16,7 @@ HOMES = {
     "triton": ("backends/cuda",),
     "lava": ("backends/lava",),
     "brian2": ("backends/brian",),
-    "numba": ("backends/native",),
+    "numba": ("detection", "backends/native"),
     "typer": ("cli",),
 }
 SOURCES = sorted((ROOT / "neurodet").rglob("*.py"))

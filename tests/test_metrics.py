@@ -10,8 +10,8 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from neurodet.data.dataset import Dataset, Label, Sample
-from neurodet.detection.decode import Boxes
 from neurodet.detection.metrics import score
+from neurodet.detection.selection import Boxes
 
 BOX, ELSEWHERE = (0.1, 0.1, 0.4, 0.4), (0.6, 0.6, 0.9, 0.9)
 

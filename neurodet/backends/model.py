@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from threading import Lock
 from typing import Any
 
 import numpy as np
 
 from neurodet.backends.base import Backend, Job, Outputs
-from neurodet.backends.registry import start
+from neurodet.backends.registry import is_native, start
 from neurodet.detection.model import Heads, Model, Source, frames_of
 from neurodet.graph.schedule import Schedule
 from neurodet.netx.file import NetFile
+
+_STARTING = Lock()
 
 
 class SpikingModel(Model):
@@ -49,20 +52,26 @@ class SpikingModel(Model):
         """The integer results for each frame. `options` go to the backend."""
         name, timing, frames = backend or "native", self.schedule(schedule, steps), iter(frames)
         for first in islice(frames, 1):
-            settings: tuple[Any, ...] = (timing, *first.shape[:2], probes, trains)
-            # A backend in use is off the shelf, so that streams which overlap get one each.
-            key, running = self._running.pop(name, (None, None))
-            if running is None or key != (settings, options):
-                if running:
-                    running.close()
-                running = start(name, Job(self.network, *settings), self.file, **options)
+            settings: Any = (timing, *first.shape[:2], probes, trains), options
+            with _STARTING:
+                key, running = self._running.pop(name, (None, None))
+                if running is None or key != settings:
+                    if running:
+                        running.close()
+                    running = start(name, Job(self.network, *settings[0]), self.file, **options)
+                # Other backends are off the shelf while in use, so that streams get one each.
+                if is_native(name):
+                    self._running[name] = settings, running
             try:
                 yield from running.stream(chain([first], frames))
             except BaseException:
                 running.close()
                 raise
-            if self._running.setdefault(name, ((settings, options), running))[1] is not running:
+            if self._running.setdefault(name, (settings, running))[1] is not running:
                 running.close()
+
+    def reentrant(self, **how: Any) -> bool:
+        return is_native(how.get("backend"))
 
     def close(self) -> None:
         while self._running:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from neurodet.backends.base import Backend, Job
+from neurodet.backends.native.isa import ISA
 from neurodet.errors import NeurodetError
 from neurodet.netx.file import NetFile
 
@@ -15,6 +16,11 @@ BACKENDS = {
     "torch": (),
 }
 """Each backend's options."""
+
+
+def is_native(name: str | None) -> bool:
+    """Whether this choice runs our own kernels, which need AVX2."""
+    return name in (None, "native") and ISA is not None
 
 
 def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
@@ -34,9 +40,7 @@ def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
         from neurodet.backends.reference import NumpyBackend
 
         return NumpyBackend(job)
-    from neurodet.backends.native.isa import ISA
-
-    if name == "native" and ISA:
+    if is_native(name):
         from neurodet.backends.native.engine import NativeBackend
 
         return NativeBackend(job)

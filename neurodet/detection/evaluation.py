@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from neurodet.data.dataset import Dataset, Label, Sample
-from neurodet.detection.decode import Boxes, Selection
 from neurodet.detection.metrics import Scores, score
 from neurodet.detection.model import Model
+from neurodet.detection.selection import Boxes, Selection
 from neurodet.errors import NeurodetError
 from neurodet.progress import track
 
@@ -18,7 +18,7 @@ Outcome = tuple[Sample, Boxes] | str
 
 
 def outcomes(model: Model, samples: tuple[Sample, ...], **how: Any) -> list[Outcome]:
-    results = model.find((sample.image for sample in samples), SCORED, **how)
+    results = model.find([sample.image for sample in samples], SCORED, **how)
     return [
         str(found)
         if isinstance(found, NeurodetError)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from neurodet.data.dataset import Dataset
-from neurodet.detection.decode import Boxes
+from neurodet.detection.selection import Boxes
 
 IOUS = np.linspace(0.5, 0.95, 10)
 
@@ -19,7 +19,9 @@ def match(dataset: Dataset, detections: Sequence[Boxes]) -> tuple[np.ndarray, np
     classes, labels = len(dataset.classes), [o for s in dataset.samples for o in s.labels]
     guesses, truths = _pairs(
         np.concatenate([i * classes + found.categories for i, found in enumerate(detections)]),
-        np.array([i * classes + o.category for i, s in enumerate(dataset.samples) for o in s.labels]),
+        np.array(
+            [i * classes + o.category for i, s in enumerate(dataset.samples) for o in s.labels]
+        ),
     )
     corners = np.concatenate([found.corners for found in detections])
     crowd, ignored = np.array([(label.crowd, label.ignored) for label in labels])[truths].T

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from neurodet.data.dataset import Dataset
-from neurodet.detection.decode import Boxes
 from neurodet.detection.matching import IOUS, match
+from neurodet.detection.selection import Boxes
 
 CONFIDENCES = np.linspace(0, 1, 201)
 RECALLS = np.linspace(0, 1, 101)

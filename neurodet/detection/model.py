@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from PIL import Image, ImageOps
 
 from neurodet import limits
 from neurodet.data.images import expand, read_image
-from neurodet.detection.decode import Boxes, Selection, select
 from neurodet.detection.resize import Placement, fit
+from neurodet.detection.selection import Boxes, Selection, select
 from neurodet.errors import NeurodetError
 from neurodet.graph.blueprint import Blueprint
-from neurodet.threads import parallel_map, thread_count
+from neurodet.threads import batched, parallel_map, thread_count
 
 Source = str | Path | np.ndarray | Image.Image
 """An image file, a uint8 RGB array [height, width, 3], or a Pillow image."""
@@ -25,6 +26,10 @@ Heads = list[np.ndarray]
 """One frame's heads, each float32 [channels, height, width]."""
 
 Fitted = tuple[np.ndarray, Placement]
+
+RUN = 8
+"""A thread takes this many images of a list through each stage in turn. That keeps the stage in
+its cache, and spares it handing every image from thread to thread."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class Model(ABC):
     @abstractmethod
     def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
         """The heads for each uint8 [height, width, 3] frame, in order. Frames share one size."""
+
+    def reentrant(self, **how: Any) -> bool:
+        """Whether a short stream on each thread is as cheap as one long stream."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Stop any backend that was started. The next call starts it again."""
@@ -95,8 +104,9 @@ class Model(ABC):
         **how: Any,
     ) -> list[list[Detection]]:
         """The detections in each image, best first. A folder stands for its images."""
-        results = []
-        for found in self.find(_each(images), Selection(confidence, iou), **how):
+        each, results = _each(images), []
+        listed = list(each) if isinstance(images, Sequence | Path) else each
+        for found in self.find(listed, Selection(confidence, iou), **how):
             if isinstance(found, NeurodetError):
                 raise found
             results.append(self.named(found.boxes))
@@ -108,10 +118,24 @@ class Model(ABC):
         """Stream results in order. An unreadable image gives its error, and the rest go on."""
         if not (0 <= selection.confidence <= 1 and 0 <= selection.iou <= 1):
             raise NeurodetError("confidence and iou must be from 0 to 1")
+        threads = thread_count()
+        if isinstance(images, Sequence) and len(images) >= RUN * threads and self.reentrant(**how):
+            runs = parallel_map(
+                lambda run: list(self._found(list(self.fitted(run)), selection, how)),
+                batched(images, RUN),
+                threads,
+            )
+            yield from chain.from_iterable(runs)
+        else:
+            yield from self._found(self.fitted(images), selection, how)
+
+    def _found(
+        self, images: Iterable[Fitted | NeurodetError], selection: Selection, how: dict[str, Any]
+    ) -> Iterator[Found | NeurodetError]:
         waiting: deque[Placement | NeurodetError] = deque()
 
         def frames() -> Iterator[np.ndarray]:
-            for fitted in self.fitted(images):
+            for fitted in images:
                 if isinstance(fitted, NeurodetError):
                     waiting.append(fitted)
                 else:

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from neurodet.data.images import SUFFIXES, expand, read_image
-from neurodet.detection.decode import Selection
 from neurodet.detection.drawing import annotated
 from neurodet.detection.model import Detection
+from neurodet.detection.selection import Selection
 from neurodet.errors import NeurodetError
 from neurodet.files import atomic
 from neurodet.progress import track

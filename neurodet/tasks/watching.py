@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from neurodet.data.video import Video, recording
-from neurodet.detection.decode import Selection
 from neurodet.detection.drawing import annotated
 from neurodet.detection.model import Detection
+from neurodet.detection.selection import Selection
 from neurodet.errors import NeurodetError
 from neurodet.files import check_output
 from neurodet.progress import track

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import complete_box_iou_loss
 
-from neurodet.detection.decode import geometry
+from neurodet.detection.decode import LARGEST_LOGIT, geometry
 from neurodet.graph.blueprint import Blueprint
 
 ANCHOR_RATIO = 2.5
@@ -32,7 +32,9 @@ def detection_loss(heads: list[Tensor], objects: Tensor, blueprint: Blueprint) -
         place = (truth[:, 0].long(), cell[:, 1], cell[:, 0], anchor)
         raw = grid[place].float()
 
-        centre, size = geometry(raw[:, :4], cell, stride, sizes[anchor], blueprint.decoding, torch)
+        offset, extent = raw[:, :4].clamp(-LARGEST_LOGIT, LARGEST_LOGIT).chunk(2, 1)
+        region = blueprint.decoding == "region"
+        centre, size = geometry(offset, extent, cell, stride, sizes[anchor], region)
         misfit = complete_box_iou_loss(
             torch.cat([centre - size / 2, centre + size / 2], 1), truth[:, 2:]
         )

@@ -1,0 +1,39 @@
+"""Suppression against torchvision's, and long lists of images against one image at a time."""
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torchvision.ops import batched_nms, box_convert
+
+import neurodet
+from neurodet.detection.decode import decode
+from neurodet.detection.selection import MOST_CANDIDATES, Selection, select
+from neurodet.graph.architectures import ARCHITECTURES
+
+
+@given(st.integers(0, 10**6), st.sampled_from(list(ARCHITECTURES)), st.sampled_from([7, 300]))
+def test_selection_equals_torchvision(seed, architecture, most):
+    rng, blueprint = np.random.default_rng(seed), ARCHITECTURES[architecture]("abc", 96)
+    shapes = blueprint.graph.shapes(96, 96)
+    heads = [rng.normal(size=shapes[h.name]).astype(np.float32) for h in blueprint.graph.heads]
+    selection = Selection(rng.uniform(0, 0.4), rng.uniform(0.1, 0.9), most, every_class=True)
+    ours = select(heads, blueprint, selection)
+
+    rows = torch.from_numpy(decode(heads, blueprint))
+    scores, places = (rows[:, 4:5] * rows[:, 5:]).flatten().sort(descending=True, stable=True)
+    places = places[scores > selection.confidence][:MOST_CANDIDATES]
+    corners = box_convert(rows[places // 3, :4].double(), "cxcywh", "xyxy")
+    kept = batched_nms(corners, scores[: len(places)].double(), places % 3, selection.iou)[:most]
+    np.testing.assert_allclose(ours.corners, corners[kept], atol=1e-3)
+    np.testing.assert_array_equal(ours.categories, places[kept] % 3)
+
+
+def test_threads_keep_the_results_and_their_order(demo_net, scans, tmp_path, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    model, files = neurodet.load(demo_net), sorted(scans.parent.rglob("*.png"))
+    (broken := tmp_path / "broken.png").write_bytes(b"not a picture")
+    results = list(neurodet.run(model, [*files[:8], broken, *files[8:], broken]))
+    assert [i for i, result in enumerate(results) if result.error] == [8, 25]
+    alone = [model.detect(file)[0] for file in files]
+    assert [result.detections for result in results if not result.error] == alone and any(alone)
