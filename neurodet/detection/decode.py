@@ -38,7 +38,10 @@ def decode(heads: Sequence[np.ndarray], blueprint: Blueprint, floor: float = 0.0
     rows = []
     for head, anchors in zip(heads, blueprint.anchors, strict=True):
         grid = np.ascontiguousarray(head.transpose(1, 2, 0), np.float32)
-        grid, stride = grid.reshape(*grid.shape[:2], len(anchors), -1), blueprint.size / len(grid)
+        grid, stride = (
+            grid.reshape(*grid.shape[:2], len(anchors), -1),
+            blueprint.size / head.shape[2],
+        )
         rows.append(_rows(grid, np.array(anchors), stride, blueprint.decoding == "region", least))
     return np.concatenate(rows)
 
