@@ -16,7 +16,6 @@ import torch.nn.functional as F
 
 from neurodet.backends.model import SpikingModel
 from neurodet.graph.architectures import ARCHITECTURES
-from neurodet.netx.file import NetFile
 from neurodet.quantization.quantize import quantize
 from neurodet.showcase.scans import scan
 from neurodet.training.start import fresh
@@ -100,7 +99,7 @@ def spiking(qcfs):
         name: replace(layer, threshold=np.full_like(layer.threshold, layer.threshold.min()))
         for name, layer in network.neurons.items()
     }
-    return SpikingModel(NetFile.of(replace(network, neurons=neurons), Path("benchmark.net")))
+    return SpikingModel(replace(network, neurons=neurons))
 
 
 def _peak_megabytes():

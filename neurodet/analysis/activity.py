@@ -1,5 +1,6 @@
 """How much each neuron spikes over many frames, in constant memory."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,7 +8,11 @@ import numpy as np
 
 from neurodet.backends.model import SpikingModel
 from neurodet.errors import NeurodetError
-from neurodet.graph.nodes import Concat, Conv, Node, Upsample
+from neurodet.graph.nodes import Concat, Graph, Node, Upsample
+from neurodet.threads import batched, parallel_map, thread_count
+
+RUN = 32
+"""The frames that a thread sums on its own."""
 
 
 @dataclass(frozen=True)
@@ -20,24 +25,6 @@ class Activity:
     frames: int
 
 
-class _Sum:
-    """Adds in the values' own narrow type, which is ten times faster, until that could overflow."""
-
-    def __init__(self, like: np.ndarray, most: int) -> None:
-        self.recent, self.total = np.zeros_like(like), np.zeros(like.shape, np.int64)
-        self.room, self.count = max(1, np.iinfo(like.dtype).max // max(1, most)), 0
-
-    def add(self, values: np.ndarray) -> None:
-        self.recent += values
-        self.count += 1
-        if self.count % self.room == 0:
-            self.total += self.recent
-            self.recent[:] = 0
-
-    def mean(self) -> np.ndarray:
-        return (self.total + self.recent) / self.count
-
-
 def measure(
     model: SpikingModel,
     frames: Iterable[np.ndarray],
@@ -46,30 +33,40 @@ def measure(
 ) -> Activity:
     network, timing = model.network, model.schedule(schedule, steps)
     probes = tuple(node.name for node in network.graph.nodes if node.op in ("conv", "pool"))
-    stretch = -(-timing.steps // network.levels)
-    sums: dict[str, tuple[_Sum, _Sum]] = {}
-    for outputs in model.outputs(frames, None, schedule, steps, probes, trains=False):
-        for name in probes:
-            counts = outputs[name]
-            fired = (counts != 0).view(np.uint8)
-            if name not in sums:
-                most = stretch * (int(network.peaks[name].max()) + 1)
-                sums[name] = _Sum(counts, most), _Sum(fired, 1)
-            sums[name][0].add(counts)
-            sums[name][1].add(fired)
-    if not sums:
+    most = -(-timing.steps // network.levels) * (1 + max(network.peaks[n].max() for n in probes))
+
+    def tally(run: list[np.ndarray]) -> tuple[int, np.ndarray, dict[str, tuple[int, ...]]]:
+        """A run's spikes and active frames, summed in the narrowest type, which is the fastest."""
+        narrow, sums = np.min_scalar_type(most * RUN), None
+        for outputs in model.outputs(run, None, schedule, steps, probes, trains=False):
+            counts = np.concatenate([outputs[name] for name in probes], None)
+            sums = np.zeros((2, len(counts)), narrow) if sums is None else sums
+            sums[0] += counts
+            sums[1] += (counts != 0).view(np.uint8)
+        return len(run), np.asarray(sums), {name: outputs[name].shape for name in probes}
+
+    count, totals, threads = 0, None, thread_count() if model.reentrant() else 1
+    for length, sums, shapes in parallel_map(tally, batched(frames, RUN), threads):  # noqa: B007
+        count += length
+        totals = sums.astype(np.int64) if totals is None else np.add(totals, sums, out=totals)
+    if totals is None:
         raise NeurodetError("there are no images to count spikes on")
+    spikes, active = (_by_node(network.graph, shapes, total / count) for total in totals)
+    return Activity(spikes, active, count)
 
-    def means(which: int) -> dict[str, np.ndarray]:
-        def mean(node: Node, sources: list[np.ndarray]) -> np.ndarray:
-            if isinstance(node, Upsample):
-                return sources[0].repeat(2, 0).repeat(2, 1)
-            if isinstance(node, Concat):
-                return np.concatenate(sources, 2)
-            head = isinstance(node, Conv) and node.is_head
-            return np.zeros(0) if head else sums[node.name][which].mean()
 
-        traced = network.graph.trace(np.zeros(0), mean)
-        return {name: values for name, values in traced.items() if values.size}
+def _by_node(
+    graph: Graph, shapes: dict[str, tuple[int, ...]], flat: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Cut the probes' values apart, and pass them through upsampling and concats."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+    probed = dict(zip(shapes, np.split(flat, ends[:-1]), strict=True))
 
-    return Activity(means(0), means(1), sums[probes[0]][0].count)
+    def values(node: Node, sources: list[np.ndarray]) -> np.ndarray:
+        if isinstance(node, Upsample):
+            return sources[0].repeat(2, 0).repeat(2, 1)
+        if isinstance(node, Concat):
+            return np.concatenate(sources, 2)
+        return probed[node.name].reshape(shapes[node.name]) if node.name in probed else np.zeros(0)
+
+    return {name: found for name, found in graph.trace(np.zeros(0), values).items() if found.size}

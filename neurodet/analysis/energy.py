@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from neurodet.analysis.activity import Activity, measure
 from neurodet.analysis.operations import Work, comparator_work, effective_ops, schedule_work
 from neurodet.analysis.prices import PRICES, Prices, read_prices
 from neurodet.backends.model import SpikingModel
-from neurodet.data.dataset import Dataset
+from neurodet.data.dataset import Dataset, Sample
 from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.network import Network
@@ -147,15 +147,17 @@ def energy(
     """
     prices = PRICES | ({"custom": read_prices(Path(costs))} if costs else {})
     detector, images = spiking(model), open_dataset(data, split, labelled=False)
-    network, graph, unreadable = detector.network, detector.network.graph, dict[str, None]()
-    rate = detector.schedule("rate", steps)
-    counts = measure(detector, _frames(detector, images, unreadable))
-    sample = (
-        images
-        if steps or unreadable
-        else images.subset(math.ceil(len(images) / RATE_SHARE / rate.steps))
+    network, graph, rate = (
+        detector.network,
+        detector.network.graph,
+        detector.schedule("rate", steps),
     )
-    rates = measure(detector, _frames(detector, sample, unreadable), "rate", rate.steps)
+    unreadable: dict[Sample, str] = {}
+    counts = measure(detector, _frames(detector, images, unreadable))
+    sample = replace(images, samples=tuple(s for s in images.samples if s not in unreadable))
+    if not steps:
+        sample = sample.subset(math.ceil(len(sample) / RATE_SHARE / rate.steps))
+    rates = measure(detector, _frames(detector, sample, {}), "rate", rate.steps)
     forms = {
         timing.name: Form(timing.describe(graph), seen.frames, schedule_work(network, seen, timing))
         for timing, seen in (
@@ -168,17 +170,17 @@ def energy(
     forms["comparator"] = Form(
         "comparator, the stock layers that a chip runs", counts.frames, stock
     )
-    return Energy(network, counts, forms, prices, tuple(unreadable))
+    return Energy(network, counts, forms, prices, tuple(unreadable.values()))
 
 
 def _frames(
-    model: SpikingModel, images: Dataset, unreadable: dict[str, None]
+    model: SpikingModel, images: Dataset, unreadable: dict[Sample, str]
 ) -> Iterator[np.ndarray]:
-    files = (sample.image for sample in images.samples)
-    for fitted in track(model.fitted(files), "Counting spikes", len(images)):
+    results = model.fitted(sample.image for sample in images.samples)
+    for sample, fitted in zip(track(images.samples, "Counting spikes"), results, strict=True):
         if isinstance(fitted, NeurodetError):
-            unreadable[str(fitted)] = None
+            unreadable[sample] = str(fitted)
         else:
             yield fitted[0]
-    if len(unreadable) >= len(images):
-        raise NeurodetError(next(iter(unreadable)))
+    if unreadable.keys() == set(images.samples):
+        raise NeurodetError(next(iter(unreadable.values())))

@@ -31,8 +31,7 @@ class Job:
     """Whether a probe, which must then be a conv, gives [steps, h, w, channels] or their sum."""
 
     def __post_init__(self) -> None:
-        neurons = sum(max(c, 16) * h * w for c, h, w in self.shapes.values())
-        limits.check("the number of neurons at this input size", neurons, limits.NEURONS)
+        limits.check("the number of neurons at this input size", self.neurons, limits.NEURONS)
         limits.check("the number of steps", self.schedule.steps, self.network.most_steps)
 
     @property
@@ -42,6 +41,10 @@ class Job:
     @cached_property
     def shapes(self) -> dict[str, Shape]:
         return self.graph.shapes(self.height, self.width)
+
+    @property
+    def neurons(self) -> int:
+        return sum(max(c, 16) * h * w for c, h, w in self.shapes.values())
 
     @cached_property
     def heads(self) -> tuple[str, ...]:

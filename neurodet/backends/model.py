@@ -1,7 +1,9 @@
 """An integer network behind the `Model` interface, on any backend."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from neurodet.backends.base import Backend, Job, Outputs
 from neurodet.backends.registry import is_native, start
 from neurodet.detection.model import Heads, Model, Source, frames_of
+from neurodet.graph.network import Network
 from neurodet.graph.schedule import Schedule
 from neurodet.netx.file import NetFile
 
@@ -19,10 +22,17 @@ _STARTING = Lock()
 class SpikingModel(Model):
     """Backends start on first use and stay up until `close`, or until the settings change."""
 
-    def __init__(self, file: NetFile) -> None:
-        self.file, self.network = file, file.network
+    def __init__(self, source: NetFile | Network) -> None:
+        if isinstance(source, NetFile):
+            self.file, source = source, source.network
+        self.network = source
         self.blueprint, self.levels = self.network.blueprint, self.network.levels
         self._running: dict[str, tuple[Any, Backend]] = {}
+
+    @cached_property
+    def file(self) -> NetFile:
+        """For a bare network, the stock layers are built only if something asks for them."""
+        return NetFile.of(self.network, Path("network.net"))
 
     def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
         network = self.network
@@ -58,7 +68,9 @@ class SpikingModel(Model):
                 if running is None or key != settings:
                     if running:
                         running.close()
-                    running = start(name, Job(self.network, *settings[0]), self.file, **options)
+                    running = start(
+                        name, Job(self.network, *settings[0]), lambda: self.file, **options
+                    )
                 # Other backends are off the shelf while in use, so that streams get one each.
                 if is_native(name):
                     self._running[name] = settings, running

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from neurodet.backends.base import Job
-from neurodet.graph.nodes import IMAGE, Concat, Node, Shape
+from neurodet.graph.nodes import IMAGE, Concat, Node, Shape, channels_last
 from neurodet.graph.schedule import Schedule, delays
 
 NEURON_MACS = 100
@@ -27,8 +27,7 @@ class Part:
         return self.job.shapes[self.delayed[name][0] if name in self.delayed else name]
 
     def port_shape(self, name: str) -> Shape:
-        channels, height, width = self.shape(name)
-        return height, width, channels
+        return channels_last(self.shape(name))
 
 
 def whole(job: Job) -> Part:

@@ -15,7 +15,7 @@ from neurodet.backends.direct import DirectBackend
 from neurodet.graph.nodes import IMAGE
 from neurodet.threads import batched
 
-CUDA_BATCH_PIXELS = 16 * 320 * 320
+CUDA_BATCH, CUDA_BATCH_NEURONS = 32, 200_000_000
 MOST_RECORDED_STEPS = 64
 
 R = TypeVar("R")
@@ -30,7 +30,7 @@ class TorchBackend(DirectBackend):
             from neurodet.backends.cuda import CudaStepper
 
             self.stepper = CudaStepper(self.part, "cuda")
-        self.batch = max(1, cuda * CUDA_BATCH_PIXELS // (job.height * job.width))
+        self.batch = max(1, min(CUDA_BATCH, CUDA_BATCH_NEURONS // job.neurons)) if cuda else 1
         self.replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
         self.recordings: dict[int, Callable[[Tensor], dict[str, Tensor]]] = {}
 

@@ -1,5 +1,6 @@
 """The backends by name. Each is imported only when it is asked for."""
 
+from collections.abc import Callable
 from typing import Any
 
 from neurodet.backends.base import Backend, Job
@@ -23,7 +24,7 @@ def is_native(name: str | None) -> bool:
     return name in (None, "native") and ISA is not None
 
 
-def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
+def start(name: str, job: Job, file: Callable[[], NetFile], **options: Any) -> Backend:
     if name not in BACKENDS:
         raise NeurodetError(f"the backend must be one of {', '.join(BACKENDS)}, not {name!r}")
     if unknown := set(options) - set(BACKENDS[name]):
@@ -35,7 +36,7 @@ def start(name: str, job: Job, file: NetFile, **options: Any) -> Backend:
     if name in ("netx", "loihi"):
         from neurodet.backends.lava.backend import StockBackend
 
-        return StockBackend(job, file, chip=name == "loihi", **options)
+        return StockBackend(job, file(), chip=name == "loihi", **options)
     if name == "numpy":
         from neurodet.backends.reference import NumpyBackend
 

@@ -38,14 +38,7 @@ def run(
     """Detect objects in images, a video or a camera."""
     from neurodet.data.video import live_source
 
-    how = o.given(
-        backend=backend,
-        schedule=schedule,
-        steps=steps,
-        per_layer=per_layer,
-        host_layers=host_layers,
-    )
-    how |= o.given(save=save, confidence=confidence, iou=iou)
+    how = o.execution(locals()) | o.given(save=save, confidence=confidence, iou=iou)
     live = [source for source in map(live_source, sources) if source is not None]
     if (live or show) and not len(live) == len(sources) == 1:
         raise NeurodetError("give one video or camera on its own; only those can be shown")
@@ -68,14 +61,14 @@ def run(
 
 
 def _print_video(frames: Any, source: Path, json: bool) -> None:
+    from neurodet.tasks.running import Result
+
     results, rate = [], 0.0
     try:
         for frame in frames:
             name, rate = f"{source}#{frame.number}", frame.rate
             if json:
-                results.append(
-                    {"image": name, "detections": [d.to_json() for d in frame.detections]}
-                )
+                results.append(Result(Path(name), frame.detections).to_json())
             elif frame.detections:
                 detections(name, frame.detections)
     finally:
@@ -99,13 +92,7 @@ def evaluate(
     names: o.Names = None,
 ) -> None:
     """Score a model: mAP, precision, recall and F1."""
-    how = o.given(
-        backend=backend,
-        schedule=schedule,
-        steps=steps,
-        per_layer=per_layer,
-        host_layers=host_layers,
-    )
+    how = o.execution(locals())
     with neurodet.load(model, cfg, names) as detector:
         _announce(detector, schedule, steps)
         scores = neurodet.evaluate(detector, data, split, **how)
@@ -114,21 +101,9 @@ def evaluate(
     else:
         table(["class", "AP@.5"], scores.per_class.items())
         say()
-        table(
-            ["images", "mAP@.5", "mAP@.5:.95", "precision", "recall", "F1", "at confidence"],
-            [
-                [
-                    scores.images,
-                    scores.map50,
-                    scores.map50_95,
-                    scores.precision,
-                    scores.recall,
-                    scores.f1,
-                    scores.confidence,
-                ]
-            ],
-            text_columns=0,
-        )
+        means = {"images": scores.images, "mAP@.5": scores.map50, "mAP@.5:.95": scores.map50_95}
+        means |= {"precision": scores.precision, "recall": scores.recall, "F1": scores.f1}
+        table([*means, "at confidence"], [[*means.values(), scores.confidence]], text_columns=0)
     fail_on(scores.unreadable)
 
 

@@ -51,3 +51,9 @@ def given(**values: Any) -> dict[str, Any]:
     return {
         name: value for name, value in values.items() if value is not None and value is not False
     }
+
+
+def execution(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that say how a network runs."""
+    names = ("backend", "schedule", "steps", "per_layer", "host_layers")
+    return given(**{name: arguments[name] for name in names})

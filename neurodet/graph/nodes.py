@@ -211,3 +211,8 @@ def _check(node: Node, readable: set[str]) -> None:
         )
     if isinstance(node, Pool) and node.kernel not in (2, 3, 5, 7, 9, 11, 13):
         raise NeurodetError(f"layer {node.name}: a pool of size {node.kernel} is not supported")
+
+
+def channels_last(shape: Shape) -> Shape:
+    """(height, width, channels), as the backends lay out a node's output."""
+    return shape[1], shape[2], shape[0]

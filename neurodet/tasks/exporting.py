@@ -50,17 +50,10 @@ def export(
     detector = original = load_detector(checkpoint, cfg, names, size)
     if detector.levels is None:
         if data is None:
-            command = [
-                "neurodet",
-                "convert",
-                str(checkpoint),
-                "--data",
-                "IMAGES",
-                "-o",
-                f"{checkpoint.stem}-qcfs.pt",
-            ]
+            source, qcfs = map(shlex.quote, (str(checkpoint), f"{checkpoint.stem}-qcfs.pt"))
             raise NeurodetError(
-                f"{checkpoint} is a float detector; first run: {shlex.join(command)}"
+                f"{checkpoint} is a float detector; first run: "
+                f"neurodet convert {source} --data IMAGES -o {qcfs}"
             )
         from neurodet.training.calibration import calibrate, sample_pixels
 
@@ -70,11 +63,10 @@ def export(
         raise NeurodetError(f"{checkpoint} has {detector.levels} levels; `convert` can change that")
 
     results = {name: quantize(detector, name) for name in dict.fromkeys((target, "cpu"))}
-    files = {name: NetFile.of(results[name][0], path) for name in (results if data else [target])}
     models: dict[str, Model] = {"checkpoint": FloatModel(original)}
-    models |= {name: SpikingModel(file) for name, file in files.items()}
+    models |= {name: SpikingModel(network) for name, (network, _) in results.items()}
     scores, basis = _scores(models, data) if data else ({}, "")
-    files[target].save()
+    NetFile.of(results[target][0], path).save()
     errors = {
         name: max(loss.error for loss in losses.values()) for name, (_, losses) in results.items()
     }

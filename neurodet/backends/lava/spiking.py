@@ -15,7 +15,7 @@ from neurodet.backends.circuit import Circuit, fastest_stepper, gather
 from neurodet.backends.lava.processes.stage import Ports, Stage
 from neurodet.backends.lava.worker import Pipes
 from neurodet.backends.parts import Part, split
-from neurodet.graph.nodes import IMAGE
+from neurodet.graph.nodes import IMAGE, channels_last
 
 
 def spiking_graph(job: Job, processes: int | None, pipes: Pipes) -> tuple[Stage, Loihi2SimCfg]:
@@ -59,9 +59,6 @@ def _layers(part: Part) -> Stage:
 
 def _ports(job: Job, names: Iterable[str]) -> Ports:
     return {
-        name: (
-            (*job.shapes[name][1:], job.shapes[name][0]),
-            np.int32 if name in job.heads else np.uint8,
-        )
+        name: (channels_last(job.shapes[name]), np.int32 if name in job.heads else np.uint8)
         for name in names
     }

@@ -30,6 +30,14 @@ class Machine:
             aligned(size, np.uint16),
             aligned(plan.state_size, np.int32),
         )
+        spiking = [name for name in plan.part.outputs if name not in plan.totals]
+        self.ports = [
+            {
+                name: [(self._cells(s, slot), s.channels) for s in plan.spans[name]]
+                for name in spiking
+            }
+            for slot in range(self.chunk)
+        ]
 
     def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> Outputs:
         """Take step number `step` of a frame. The image comes in the first, heads in the last."""
@@ -54,29 +62,29 @@ class Machine:
         execute(*arguments)
 
     def _write(self, name: str, value: np.ndarray) -> None:
-        planes = self._planes(self.plan.spans[name][0], 0)
+        span = self.plan.spans[name][0]
         if name == IMAGE:
             # OpenCV interleaves three colour planes ten times faster than a NumPy copy does.
             planar = value.strides[1] == 1
-            planes[0] = cv2.merge([value[..., c] for c in range(3)]) if planar else value
+            pixels = cv2.merge([value[..., c] for c in range(3)]) if planar else value
+            self._planes(span, 0)[0] = pixels
             return
         if spare := -value.shape[2] % BLOCK:
             value = np.pad(value, ((0, 0), (0, 0), (0, spare)))
-        planes.view(CELL)[..., 0] = np.ascontiguousarray(value).view(CELL).transpose(2, 0, 1)
+        self._cells(span, 0)[:] = np.ascontiguousarray(value).view(CELL)
 
     def _read(self, step: int, slot: int) -> Outputs:
         outputs = {}
-        for name in self.plan.part.outputs:
-            if name not in self.plan.totals:
-                pieces = [self._spikes(span, slot) for span in self.plan.spans[name]]
-                outputs[name] = np.concatenate(pieces, 2) if len(pieces) > 1 else pieces[0]
-            elif step == self.job.schedule.steps - 1:
-                outputs[name] = self._total(name)
+        for name, spans in self.ports[slot].items():
+            pieces = [cells.copy().view(np.uint8)[..., :channels] for cells, channels in spans]
+            outputs[name] = np.concatenate(pieces, 2) if len(pieces) > 1 else pieces[0]
+        if step == self.job.schedule.steps - 1:
+            outputs |= {name: self._total(name) for name in self.plan.totals}
         return outputs
 
-    def _spikes(self, span: Span, slot: int) -> np.ndarray:
-        cells = self._planes(span, slot).view(CELL)[..., 0].transpose(1, 2, 0)
-        return cells.copy().view(np.uint8)[..., : span.channels]
+    def _cells(self, span: Span, slot: int) -> np.ndarray:
+        """A view of a span as [height, width, block], each element 16 channels."""
+        return self._planes(span, slot).view(CELL)[..., 0].transpose(1, 2, 0)
 
     def _total(self, name: str) -> np.ndarray:
         channels, height, width = self.job.shapes[name]
