@@ -3,8 +3,6 @@
 It needs `pip install -e ".[benchmark]"`. Times are medians, in ms an image, through `heads`.
 """
 
-import sys
-import time
 from functools import partial
 from itertools import product
 
@@ -30,7 +28,7 @@ from neurodet.backends.native.kernels import DENSE
 from neurodet.models.runner import FloatModel
 
 PEER_MACS = 6e10
-"""A peer's `rate` run is left out above this much work: it would take many GB and seconds."""
+"""A batch's `rate` row is left out above this much work, for which a peer needs many GB."""
 BLOCKS = simd.BLOCKS
 
 
@@ -101,26 +99,34 @@ def main(
         [int(n) for n in text.split(",") if n] for text in (batches, threads, steps)
     )
     keep_freed_memory()
-    peak, exact, rates, began = int8_peak(), [], [], time.perf_counter()
+    peak = int8_peak()
     print(f"{simd.TARGET.feature}: the int8 peak is {peak / 1e9:.0f} GMAC/s a core\n")
-    for network in networks.split(","):
-        architecture, size = network.split(":")
-        floating, qcfs = detectors(architecture, int(size))
-        model, macs = spiking(qcfs), sum(qcfs.graph.macs(int(size), int(size)).values())
-        for batch, count in product(batch_sizes, counts):
-            use_threads(count)
-            x, label = pixels(batch, int(size)), [f"{architecture} {size}", batch, count]
-            print("Timing", *label, file=sys.stderr)
-            seconds, row = exact_row(model, floating, x, count, compiled)
-            exact.append([*label, *row, f"{macs / seconds / count / peak:.0%}"])
-            rates += [
-                [*label, t, *rate_row(model, x, t)] for t in lengths if t * batch * macs < PEER_MACS
-            ]
+
+    def cases():
+        for network in networks.split(","):
+            architecture, size = network.split(":")
+            floating, qcfs = detectors(architecture, int(size))
+            model, macs = spiking(qcfs), sum(qcfs.graph.macs(int(size), int(size)).values())
+            for batch, count in product(batch_sizes, counts):
+                use_threads(count)
+                label = [f"{architecture} {size}", batch, count]
+                yield label, model, floating, pixels(batch, int(size)), macs
+
+    def exact_rows():
+        for label, model, floating, x, macs in cases():
+            seconds, row = exact_row(model, floating, x, label[2], compiled)
+            yield [*label, *row, f"{macs / seconds / label[2] / peak:.0%}"]
+
+    rate_rows = (
+        [*label, t, *rate_row(model, x, t)]
+        for label, model, _, x, macs in cases()
+        for t in lengths
+        if len(x) == 1 or t * len(x) * macs < PEER_MACS
+    )
     label, memory = ["Network", "Batch", "Threads"], "MB, ours / peer"
     rivals = ["PyTorch", "torch.compile", "ONNX Runtime", "OpenCV"]
-    print_table([*label, "`exact`", *rivals, memory, "Of peak"], exact)
-    print_table([*label, "T", "`rate`", "SpikingJelly", "Sinabs", memory], rates)
-    print(f"This took {time.perf_counter() - began:.0f} s.")
+    print_table([*label, "`exact`", *rivals, memory, "Of peak"], exact_rows())
+    print_table([*label, "T", "`rate`", "SpikingJelly", "Sinabs", memory], rate_rows)
 
 
 typer.run(main)

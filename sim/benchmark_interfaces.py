@@ -15,7 +15,7 @@ from timing import detectors, keep_freed_memory, pixels, spiking, timed
 
 import neurodet
 from neurodet.data.discover import open_dataset
-from neurodet.detection.model import frames_of
+from neurodet.detection.sources import frames_of
 from neurodet.models import checkpoint
 from neurodet.showcase.scans import write_scans
 from neurodet.training.augment import Augmenter

@@ -43,6 +43,8 @@ class FloatAnn(nn.Module):
 
 def pytorch(ann, compiled=False, device="cpu", replayed=False):
     ann = ann.to(device)
+    if compiled:
+        torch.compiler.reset()  # or after a few shapes it would quietly stop compiling
     network = torch.compile(ann, options={"freezing": True}, dynamic=False) if compiled else ann
     return _on_arrays(network, device, replayed)
 

@@ -9,9 +9,11 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
+import neurodet
 from neurodet.backends.lava import compat
 from neurodet.data.video import Video, recording
 from neurodet.graph.architectures import yolo_lite
@@ -94,6 +96,19 @@ def test_a_video_is_read_and_written(cli, demo_net, tmp_path):
     )
     assert code == 0 and all(frame["detections"] for frame in json.loads(out))
     assert len(list(Video(tmp_path / "out.mp4"))) == 5 and "frames a second" in errors
+
+
+def test_a_camera_frame_is_answered_before_the_next_is_read(demo_net, tmp_path, monkeypatch):
+    with recording(tmp_path / "in.avi", 10) as write:
+        for seed in range(5):
+            write(scan(seed)[0])
+    expected = [frame.detections for frame in neurodet.watch(demo_net, tmp_path / "in.avi")]
+    camera = cv2.VideoCapture(str(tmp_path / "in.avi"))
+    monkeypatch.setattr(cv2, "VideoCapture", {0: camera}.get)
+    seen = [
+        (f.detections, camera.get(cv2.CAP_PROP_POS_FRAMES)) for f in neurodet.watch(demo_net, 0)
+    ]
+    assert seen == list(zip(expected, [1, 2, 3, 4, 5], strict=True))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import neurodet
-from neurodet.analysis.prices import read_prices
+from neurodet.analysis.cost_table import read_prices
 from neurodet.data.discover import open_dataset
 from neurodet.data.images import read_image
 from neurodet.errors import NeurodetError

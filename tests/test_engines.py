@@ -18,6 +18,7 @@ from neurodet.backends.parts import whole
 from neurodet.backends.portable import TorchBackend
 from neurodet.backends.reference import NumpyBackend
 from neurodet.graph.schedule import Schedule
+from tests.conftest import ROOT
 from tests.networks import assert_same, frames, integer_values, random_network, random_pixels
 from tests.test_arithmetic import chain
 
@@ -92,6 +93,24 @@ def test_cuda_replays_batches_of_any_length(schedule):
     for some in (images[:3], images[3:], images[2:3], images[:3]):
         assert_same(backend.stream(some), NumpyBackend(job).stream(some))
     assert sorted(backend.recordings) == [1, 4]
+
+
+def interpreted_cuda_kernel_equals_numpy():
+    from neurodet.backends.cuda import CudaStepper
+
+    for seed, schedule in enumerate([Schedule("graded", 1), Schedule("rate", 3)] * 2):
+        network = random_network(seed)
+        job = Job(network, schedule, 12, 20, tuple(network.neurons))
+        backend, images = TorchBackend(job), frames(inputs(job))
+        backend.stepper, backend.batch = CudaStepper(backend.part, "cpu"), 2
+        assert_same(backend.stream(images), NumpyBackend(job).stream(images))
+
+
+def test_the_cuda_kernel_is_exact_in_tritons_interpreter():
+    pytest.importorskip("triton", reason="needs a GPU build of PyTorch")
+    run = "import tests.test_engines as t; t.interpreted_cuda_kernel_equals_numpy()"
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", run], env=environment, cwd=ROOT, check=True)
 
 
 @pytest.mark.parametrize("cap", ["AVX2", "AVX2_VNNI"])

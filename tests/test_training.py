@@ -51,7 +51,7 @@ def test_a_killed_run_resumes_to_the_same_weights(scans, tmp_path, monkeypatch):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(training, "write_history", killed)
+        patch.setattr("neurodet.training.folder.write_history", killed)
         neurodet.train(scans, tmp_path / "cut", epochs=3, **SMALL)
     with pytest.raises(NeurodetError, match="--resume"):
         neurodet.train(scans, tmp_path / "cut", epochs=3, **SMALL)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from neurodet.analysis.activity import Activity, measure
+from neurodet.analysis.cost_table import read_prices
 from neurodet.analysis.operations import Work, comparator_work, effective_ops, schedule_work
-from neurodet.analysis.prices import PRICES, Prices, read_prices
+from neurodet.analysis.prices import PRICES, Prices
 from neurodet.backends.model import SpikingModel
 from neurodet.data.dataset import Dataset, Sample
 from neurodet.data.discover import open_dataset

@@ -19,7 +19,7 @@ from neurodet.data.discover import open_dataset
 from neurodet.data.images import read_image
 from neurodet.detection.drawing import annotated
 from neurodet.detection.evaluation import evaluate
-from neurodet.detection.model import frames_of
+from neurodet.detection.sources import frames_of
 from neurodet.files import atomic, check_output
 from neurodet.tasks.loading import ModelOrPath, spiking
 
@@ -63,11 +63,8 @@ def report(
     scores = evaluate(detector, dataset) if dataset.labelled else None
     costs = energy(detector, data, split)
     files = [sample.image for sample in dataset.subset(SAMPLES).samples]
-    files = [
-        f
-        for f, fitted in zip(files, detector.fitted(files), strict=True)
-        if isinstance(fitted, tuple)
-    ]
+    fitted = zip(files, detector.fitted(files), strict=True)
+    files = [file for file, result in fitted if isinstance(result, tuple)]
     agreement = _agreement(detector, files[:AGREEMENT_IMAGES])
     spikes = detector.spikes(files[0])
     figures = {
@@ -110,28 +107,17 @@ def report(
 
 def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:
     frames, layers = list(frames_of(files, model.blueprint)), tuple(model.network.neurons)
-    runs = [("numpy", "graded"), ("numpy", "rate")] + [
-        ("lava", "exact"),
-        ("lava", "rate"),
-    ] * compat.installed()
-    rows = []
+    runs, rows = [("numpy", "graded"), ("numpy", "rate")], []
+    if compat.installed():
+        runs += [("lava", "exact"), ("lava", "rate")]
     for backend, schedule in runs:
+        values = differing = 0
         with model:
-            ours, theirs = (
-                model.outputs(frames, b, schedule, probes=layers) for b in ("native", backend)
-            )
-            pairs = [
-                (a[n].size, int(np.count_nonzero(a[n] != b[n])))
-                for a, b in zip(ours, theirs, strict=True)
-                for n in a
-            ]
-        rows.append(
-            Agreement(
-                backend,
-                schedule,
-                *np.sum(pairs, 0).tolist(),
-            )
-        )
+            both = (model.outputs(frames, b, schedule, probes=layers) for b in ("native", backend))
+            for ours, theirs in zip(*both, strict=True):
+                values += sum(array.size for array in ours.values())
+                differing += sum(int(np.count_nonzero(ours[n] != theirs[n])) for n in ours)
+        rows.append(Agreement(backend, schedule, values, differing))
     return rows
 
 

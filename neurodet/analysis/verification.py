@@ -14,7 +14,7 @@ from neurodet.backends.base import Job
 from neurodet.backends.lava import compat
 from neurodet.backends.model import SpikingModel
 from neurodet.data.images import expand
-from neurodet.detection.model import frames_of
+from neurodet.detection.sources import frames_of
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import IMAGE, Conv
 from neurodet.progress import track

@@ -11,7 +11,8 @@ import numpy as np
 
 from neurodet.backends.base import Backend, Job, Outputs
 from neurodet.backends.registry import is_native, start
-from neurodet.detection.model import Heads, Model, Source, frames_of
+from neurodet.detection.model import Heads, Model
+from neurodet.detection.sources import Source, frames_of
 from neurodet.graph.network import Network
 from neurodet.graph.schedule import Schedule
 from neurodet.netx.file import NetFile

@@ -55,7 +55,10 @@ def watch(
         if save:
             check_output(Path(save), Path(str(source)))
             outlets.append(stack.enter_context(recording(Path(save), video.rate)))
-        results = detector.find(frames(), Selection(confidence, iou), **how)
+        # A stream reads ahead, which would make a camera's boxes late.
+        streams = ([frame] for frame in frames()) if isinstance(source, int) else [frames()]
+        selection = Selection(confidence, iou)
+        results = (found for each in streams for found in detector.find(each, selection, **how))
         for number, found in enumerate(track(results, "Detecting", video.length)):
             if isinstance(found, NeurodetError):
                 raise found

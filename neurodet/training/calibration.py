@@ -14,7 +14,7 @@ from torch import Tensor
 
 from neurodet import limits
 from neurodet.data.dataset import Dataset
-from neurodet.detection.model import frames_of
+from neurodet.detection.sources import frames_of
 from neurodet.graph.blueprint import Blueprint
 from neurodet.graph.nodes import Conv, Node, Pooling
 from neurodet.models.detector import Detector

@@ -1,9 +1,8 @@
 """Training a detector on labelled data."""
 
-import time
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,29 +10,25 @@ import torch
 from neurodet import limits
 from neurodet.data.dataset import Dataset
 from neurodet.data.discover import open_dataset
-from neurodet.detection.evaluation import evaluate
-from neurodet.errors import NeurodetError, reading
+from neurodet.errors import NeurodetError
 from neurodet.graph.architectures import ARCHITECTURES
 from neurodet.graph.nodes import Pooling
 from neurodet.models import checkpoint
 from neurodet.models.detector import Detector
 from neurodet.models.loading import load_detector
-from neurodet.models.runner import FloatModel
-from neurodet.progress import leading, note
-from neurodet.training import start
+from neurodet.progress import note
+from neurodet.training import folder, start
 from neurodet.training.anchors import fit_anchors
 from neurodet.training.augment import Augmenter, Style, guess_style
 from neurodet.training.batches import Batches
 from neurodet.training.calibration import calibrate, sample_pixels
 from neurodet.training.distillation import Distillation
-from neurodet.training.history import SCORES, Row, plot_history, write_history
 from neurodet.training.loop import Objective, Recipe, Trainer
 from neurodet.training.loss import detection_loss
 
 RATE, TUNING_RATE = 0.025, 0.012
 FIRST_CEILING = 2.4
 """The λ that best fits the positive half of a batch norm's first output, at L = 4."""
-MOST_EVALUATIONS = 20
 
 
 def train(
@@ -76,7 +71,7 @@ def train(
     settings |= {"teacher": teacher is not None}
 
     torch.manual_seed(seed)
-    saved = _saved_run(out / "last.pt", resume, settings)
+    saved = folder.saved_run(out / "last.pt", resume, settings)
     if saved:
         detector = checkpoint.unpack(saved)
     else:
@@ -96,7 +91,7 @@ def train(
     if saved:
         trainer.load_state_dict(saved["trainer"])
     note(f"Training on {len(training)} images ({style} augmentation) on {trainer.cluster.device}")
-    _run(trainer, validation, out, saved["history"] if saved else [], settings)
+    folder.run(trainer, validation, out, saved["history"] if saved else [], settings)
     return out / "best.pt"
 
 
@@ -113,54 +108,6 @@ def _objective(detector: Detector, teacher: str | Path | None) -> Objective:
             f"{teacher} cannot teach a detector with other layers, anchors or classes"
         )
     return Distillation(guide, detector, labels=1.0)
-
-
-def _run(
-    trainer: Trainer, validation: Dataset, out: Path, history: list[Row], settings: dict[str, Any]
-) -> None:
-    epochs, began = trainer.recipe.epochs, time.perf_counter()
-    for losses in trainer.epochs():
-        row = {"epoch": trainer.epoch} | losses
-        scored = (epochs - trainer.epoch) % max(1, epochs // MOST_EVALUATIONS) == 0
-        if scored:
-            scores = evaluate(FloatModel(trainer.average), validation, trainer.cluster.outcomes)
-            if scores.unreadable:
-                raise NeurodetError(scores.unreadable[0])
-            row |= {name: getattr(scores, name) for name in SCORES}
-        history.append(row | {"seconds": time.perf_counter() - began})
-        began = time.perf_counter()
-        note("  ".join(f"{name} {value:.3g}" for name, value in history[-1].items()))
-        if not leading():
-            continue
-        # `last.pt` goes last: a run killed before it repeats this epoch and all its files.
-        if scored and _merit(row) == max(map(_merit, history)):
-            checkpoint.save(trainer.average, out / "best.pt")
-        write_history(history, out)
-        if scored:
-            plot_history(history, out)
-        run: dict[str, Any] = {
-            "trainer": trainer.state_dict(),
-            "history": history,
-            "settings": settings,
-        }
-        checkpoint.save(trainer.average, out / "last.pt", **run)
-
-
-def _merit(row: Row) -> float:
-    return row.get("map50", -1) + row.get("map50_95", -1)
-
-
-def _saved_run(path: Path, resume: bool, settings: dict[str, Any]) -> dict[str, Any] | None:
-    if not path.exists():
-        return None
-    if not resume:
-        raise NeurodetError(f"{path.parent} holds a run: add --resume, or choose another folder")
-    with reading(path, "training checkpoint"):
-        saved = torch.load(path, map_location="cpu", weights_only=True)
-        for name, value in saved["settings"].items():
-            if name != "epochs" and settings[name] != value:
-                raise NeurodetError(f"that run has {name}={value}, not {settings[name]}")
-    return saved
 
 
 def _first_weights(

@@ -38,16 +38,8 @@ OPERATION = np.dtype(
             *("kind", "still", "gain"),  # `still`: the input is the image; a gain of 0 is a maximum
             *("first", "last"),  # the tickets for its items, each `run` tiles of `BLOCKS` blocks
             *("tiles", "run", "blocks", "steps"),
-            *(
-                "reads",
-                "writes",
-                "taps",
-                "tap_count",
-                "burst",
-                "shifts",
-                "shift_count",
-            ),  # in `constants`
-            *("weights", "start", "bias", "threshold"),  # in `constants` too
+            *("reads", "writes", "taps", "tap_count", "burst"),  # tables are in `constants`
+            *("shifts", "shift_count", "weights", "start", "bias", "threshold"),
             *("source_plane", "out", "plane"),  # in `spikes` and `tallies`
             "state",
         )
