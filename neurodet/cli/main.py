@@ -1,5 +1,6 @@
 """The `neurodet` command. A user's mistake ends in one line and a non-zero exit."""
 
+import os
 import sys
 
 import typer
@@ -24,6 +25,7 @@ for command in (
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # its failures become our own one line
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="neurodet", standalone_mode=False))
     except (typer.Abort, KeyboardInterrupt):
