@@ -1,13 +1,16 @@
 """Time what surrounds the engine: Lava, training, files to boxes, and the commands. Linux only."""
 
+import json
 import subprocess
 import sys
 import tempfile
 import time
 from collections import deque
 from functools import partial
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import psutil
 import typer
 from common import print_table
@@ -105,7 +108,9 @@ def files_to_boxes(path, data, split):
         "eval": lambda: neurodet.evaluate(model, data, split),
         "energy": lambda: neurodet.energy(model, data, split),
     }
-    times = {name: timed(call).seconds for name, call in calls.items()}
+    # The calls take turns, so that a change in the machine's load falls on all alike.
+    rounds = [[timed(call, 0).seconds for call in calls.values()] for _ in range(3)]
+    times = dict(zip(calls, np.median(rounds, 0), strict=True))
     base = times.pop("decoding") + times.pop("network")
     return [path.stem, f"{base:.2f}", *(f"{seconds / base:.2f}×" for seconds in times.values())]
 
@@ -126,17 +131,51 @@ def command(*arguments):
     return f"{time.perf_counter() - start:.2f}", peak >> 20
 
 
-def commands(folder, images):
+def commands(folder, data, split):
+    """Each command on a small input and on one about ten times as large."""
+    images = [sample.image for sample in open_dataset(data, split).samples]
     checkpoint.save(detectors("yolov7-tiny", 640)[1], weights := folder / "v7.pt")
-    net, rate = folder / "v7.net", ["--schedule=rate", "--steps"]
+    checkpoint.save(detectors("yolo-lite", 224)[0], small := folder / "lite.pt")
+    net, lite, large = (folder / f"{name}.net" for name in ("v7", "lite", "large"))
+    neurodet.export(MODELS[0], lite)
+    rate, sets = (
+        ["--schedule=rate", "--steps"],
+        {n: first(folder, data, split, n) for n in (100, 1000)},
+    )
     lines = {
         "`--help`": ["--help"],
-        "`export` of YOLOv7-tiny": ["export", weights, "-o", net],
-        "`inspect` of it": ["inspect", net],
-        **{f"`run` it at 640, {n} images": ["run", net, *images[:n]] for n in (1, 100, 1000)},
+        "`export` YOLO-LITE": ["export", MODELS[0], "-o", lite],
+        "`export` YOLOv7-tiny": ["export", weights, "-o", net],
+        "`export` it at 1,920": ["export", weights, "--size=1920", "-o", large],
+        "`inspect` it": ["inspect", net],
+        **{f"`run` it, {n:,} images": ["run", net, *images[:n]] for n in (1, 100, 1000)},
+        "`run` it at 1,920, 100 images": ["run", large, *images[:100]],
         **{f"`run` it, `rate` at T={t}": ["run", net, images[0], *rate, str(t)] for t in (32, 320)},
     }
-    print_table(["Command", "Seconds", "Peak MB"], [[k, *command(*v)] for k, v in lines.items()])
+    uses = {
+        "`eval`": ["eval", lite],
+        "`energy`": ["energy", lite],
+        "`report`": ["report", lite, "-o", folder / "report.html"],
+        "`convert`, 1 epoch,": ["convert", small, "--epochs=1", "-o", folder / "qcfs.pt"],
+    }
+    for (name, line), (n, subset) in product(uses.items(), sets.items()):
+        lines[f"{name} YOLO-LITE, {n:,} images"] = [*line, "--data", subset]
+    for n, subset in sets.items():
+        line = ["train", "--model=yolo-lite", "--epochs=1", "--out", folder / f"run{n}"]
+        lines[f"`train`, 1 epoch, YOLO-LITE, {n:,} images"] = [*line, "--data", subset]
+    for n in (1, 10):
+        lines[f"`verify` YOLO-LITE, {n} images"] = ["verify", lite, *images[:n]]
+    print_table(["Command", "Seconds", "Peak MB"], ([k, *command(*v)] for k, v in lines.items()))
+
+
+def first(folder, data, split, count):
+    """A data set of the first images of a YOLO one, as both its splits."""
+    dataset = open_dataset(data, split)
+    listing = folder / f"{count}.txt"
+    listing.write_text("\n".join(str(s.image.absolute()) for s in dataset.samples[:count]))
+    config = {"train": listing.name, "val": listing.name, "names": dataset.classes}
+    (path := folder / f"{count}.yaml").write_text(json.dumps(config))
+    return path
 
 
 def main(data: Path, split: str = "train", parts: str = "lava,training,files,commands") -> None:
@@ -153,7 +192,7 @@ def main(data: Path, split: str = "train", parts: str = "lava,training,files,com
             nets = (neurodet.export(path, folder / f"{path.stem}.net").path for path in MODELS)
             print_table(header, [files_to_boxes(net, data, split) for net in nets])
         if "commands" in parts:
-            commands(folder, [sample.image for sample in open_dataset(data, split).samples])
+            commands(folder, data, split)
 
 
 typer.run(main)

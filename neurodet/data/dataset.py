@@ -1,5 +1,6 @@
 """A data set in memory, whatever format it came from."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -81,7 +82,7 @@ def spellings(split: str) -> tuple[str, ...]:
 
 def clipped(x1: float, y1: float, x2: float, y2: float) -> Box:
     """A box cut to the image. One that is inside out or not a number is refused."""
-    if not (x1 <= x2 and y1 <= y2 and np.isfinite(x2 - x1 + y2 - y1)):
+    if not (x1 <= x2 and y1 <= y2 and math.isfinite(x2 - x1 + y2 - y1)):
         raise NeurodetError("a box has a negative or undefined size")
     return min(max(x1, 0), 1), min(max(y1, 0), 1), min(max(x2, 0), 1), min(max(y2, 0), 1)
 

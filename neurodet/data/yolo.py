@@ -26,14 +26,11 @@ def read_yolo(path: Path, split: str) -> Dataset:
         root = path.parent / _portable(config.get("path", ""))
         entries = entries if isinstance(entries, list) else [entries]
         images = [image for entry in entries for image in _images(entry, root, path.parent)]
-    samples = (Sample(image, read_labels(_label_file(image), len(classes))) for image in images)
-    return Dataset(classes, tuple(samples))
+    return Dataset(classes, tuple(Sample(image, _labels(image, len(classes))) for image in images))
 
 
 def read_labels(path: Path, classes: int) -> tuple[Label, ...]:
-    """The objects in one label file. An absent file has none, and a repeated row counts once."""
-    if not path.exists():
-        return ()
+    """The objects in one label file. A repeated row counts once."""
     labels = []
     with reading(path, "label file"):
         for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
@@ -96,10 +93,11 @@ def _images(entry: str, root: Path, home: Path) -> list[Path]:
     ]
 
 
-def _label_file(image: Path) -> Path:
-    """The twin of the image under `labels` in place of the last `images`, or else beside it."""
-    parts = list(image.absolute().with_suffix(".txt").parts)
-    if "images" in parts:
-        parts[len(parts) - 1 - parts[::-1].index("images")] = "labels"
-    twin = Path(*parts)
-    return twin if twin.exists() else image.with_suffix(".txt")
+def _labels(image: Path, classes: int) -> tuple[Label, ...]:
+    """From the image's twin under `labels` in place of the last `images`, or else beside it."""
+    beside = image.with_suffix(".txt")
+    above, found, below = beside.absolute().as_posix().rpartition("/images/")
+    for file in (Path(f"{above}/labels/{below}"), beside) if found else (beside,):
+        if file.exists():
+            return read_labels(file, classes)
+    return ()
