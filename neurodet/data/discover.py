@@ -21,7 +21,8 @@ def open_dataset(path: str | Path, split: str = "val", *, labelled: bool = True)
     if not dataset.samples:
         raise NeurodetError(f"{path} has no images in its `{split}` split")
     if labelled and not dataset.labelled:
-        raise NeurodetError(f"{path} has no labels in its `{split}` split")
+        hint = "" if dataset.classes else ": YOLO labels need a data.yaml with train, val and names"
+        raise NeurodetError(f"{path} has no labels in its `{split}` split{hint}")
     return dataset
 
 

@@ -22,7 +22,7 @@ def read_yolo(path: Path, split: str) -> Dataset:
         classes = _classes(config)
         entries = next((config[name] for name in spellings(split) if config.get(name)), None)
         if entries is None:
-            raise NeurodetError(f"it has no `{split}` split")
+            raise NeurodetError(f"it has no `{split}` split: add a line `{split}: FOLDER`")
         root = path.parent / _portable(config.get("path", ""))
         entries = entries if isinstance(entries, list) else [entries]
         images = [image for entry in entries for image in _images(entry, root, path.parent)]
