@@ -5,11 +5,12 @@ in tables, and adds the offsets of its taps, so strides, padding, upsampling and
 just different tables.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
+from numba import njit, types
 
 from neurodet.backends.native.simd import (
     BLOCK,
@@ -49,6 +50,7 @@ SAME = (0,) * PIXELS
 DENSE = tuple(range(0, PIXELS * BLOCK, BLOCK))
 TAKEN, DONE = 0, 8
 """The two counters through which threads share a plan, a cache line apart."""
+SPINS = 1000
 
 
 class Memory(NamedTuple):
@@ -62,6 +64,9 @@ class Memory(NamedTuple):
 
 inlined = njit(forceinline=True, _nrt=False, error_model="numpy")
 compiled = njit(_nrt=False, error_model="numpy")
+_yield_core = types.ExternalFunction(
+    "SwitchToThread" if os.name == "nt" else "sched_yield", types.int32()
+)
 
 
 @inlined
@@ -249,6 +254,16 @@ def _item(op: Any, memory: Memory, number: int, steps: range) -> None:
         _layer(zeros(1), op, memory, block, tiles, steps)
 
 
+@inlined
+def _wait(tickets: np.ndarray, done: int) -> None:
+    """Spin briefly, then offer the core: on a busy machine the awaited thread may be behind us."""
+    polls = 0
+    while fetch_add(tickets, DONE, 0) < done:
+        polls += 1
+        if polls > SPINS:
+            _yield_core()
+
+
 def _compile(feature: str) -> Callable[..., str]:
     # Numba's cache is keyed by a closure's variables, so each instruction set gets its own entry.
     @njit(cache=True, nogil=True, error_model="numpy")
@@ -259,14 +274,12 @@ def _compile(feature: str) -> Callable[..., str]:
         """
         ticket = fetch_add(tickets, TAKEN, 1)
         for op in ops:
-            while fetch_add(tickets, DONE, 0) < op.first:
-                pass
+            _wait(tickets, op.first)
             while ticket < op.last:
                 _item(op, memory, ticket - op.first, range(start, stop))
                 fetch_add(tickets, DONE, 1)
                 ticket = fetch_add(tickets, TAKEN, 1)
-        while fetch_add(tickets, DONE, 0) < ops[-1].last:
-            pass
+        _wait(tickets, ops[-1].last)
         return feature
 
     return execute
