@@ -5,6 +5,7 @@ only the first activation spikes, only the last, or all of them.
 """
 
 import csv
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,11 +27,13 @@ class PartlySpiking(FloatModel):
 
     The QCFS layers behind them either see each step's spikes on their own, as they do when one
     module is swapped in a PyTorch model, and the heads are averaged; or they wait for the mean.
+    A spike should be worth λ, but a `bare` one is 1, as spiking libraries' neurons send it.
     """
 
-    def __init__(self, checkpoint, layers, steps, wait):
+    def __init__(self, checkpoint, layers, steps, wait=True, bare=False):
         super().__init__(load_detector(checkpoint))
         self.layers = [self.detector[name] for name in layers]
+        self.bare = bare
         self.windows = [(0, steps)] if wait else [(t, t + 1) for t in range(steps)]
 
     def stream(self, frames):
@@ -40,15 +43,16 @@ class PartlySpiking(FloatModel):
                 yield [np.mean(head, 0) for head in zip(*frame, strict=True)]
 
     def heads_between(self, frames, start, stop):
-        def activate(z):
+        def activate(layer, z):
             # Under a constant input, this many spikes have been fired after t steps.
             before, after = (
                 torch.floor(0.5 + t * z / self.levels).clip(0, t) for t in (start, stop)
             )
-            return (after - before) * self.levels / (stop - start)
+            height = 1 / layer.step.view(-1, 1, 1) if self.bare else self.levels
+            return (after - before) * height / (stop - start)
 
         for layer in self.layers:
-            layer.activate = activate
+            layer.activate = partial(activate, layer)
         return list(super().stream(frames))
 
 
@@ -71,15 +75,15 @@ def main(
 ) -> None:
     """INIT is COCO-trained YOLOv7-tiny, as in the paper. Without it, training starts from noise."""
     start = {"init": init} if init else {"model": "yolov7-tiny", "width": width}
-    first = 2 * epochs // 3
+    early = 2 * epochs // 3
 
     def train(name, **recipe):
         return neurodet.train(data, out / name, size=size, batch=batch, resume=True, **recipe)
 
     floating = train("float", **start, activation="leaky", epochs=epochs)
     paper = train("paper", **start, pool="avg", epochs=epochs)
-    warm = train("ours-float", **start, activation="leaky", epochs=first)
-    ours = train("ours", init=warm, epochs=epochs - first)
+    warm = train("ours-float", **start, activation="leaky", epochs=early)
+    ours = train("ours", init=warm, epochs=epochs - early)
     spiking = exported(paper)
     models = {
         "Float": floating,
@@ -101,15 +105,18 @@ def main(
         return neurodet.evaluate(model, data, split, **how).map50
 
     graph = spiking.blueprint.graph
+    first, last = [graph.convs[0].name], [head.sources[0] for head in graph.heads]
     variants = {
-        "First only, spikes passed on step by step": ([graph.convs[0].name], False),
-        "First only, spikes summed first": ([graph.convs[0].name], True),
+        "First only, passed on step by step": (first, {"wait": False}),
+        "First only, summed first": (first, {}),
+        "First only, summed, a spike worth 1": (first, {"bare": True}),
         # The heads are linear, so for the layers before them, waiting changes nothing.
-        "Last only": ([head.sources[0] for head in graph.heads], True),
+        "Last only": (last, {}),
+        "Last only, a spike worth 1": (last, {"bare": True}),
     }
     curves = {
-        name: {t: score(PartlySpiking(paper, layers, t, wait)) for t in STEPS}
-        for name, (layers, wait) in variants.items()
+        name: {t: score(PartlySpiking(paper, layers, t, **how)) for t in STEPS}
+        for name, (layers, how) in variants.items()
     }
     curves["All, rate"] = {t: score(spiking, schedule="rate", steps=t) for t in STEPS}
     curves["All, exact"] = {spiking.levels: score(spiking)}
