@@ -27,13 +27,13 @@ class PartlySpiking(FloatModel):
 
     The QCFS layers behind them either see each step's spikes on their own, as they do when one
     module is swapped in a PyTorch model, and the heads are averaged; or they wait for the mean.
-    A spike should be worth λ, but a `bare` one is 1, as spiking libraries' neurons send it.
+    `worth` maps λ to a spike's value. That should be λ, but spiking libraries' neurons send 1.
     """
 
-    def __init__(self, checkpoint, layers, steps, wait=True, bare=False):
+    def __init__(self, checkpoint, layers, steps, wait=True, worth=lambda ceiling: ceiling):
         super().__init__(load_detector(checkpoint))
         self.layers = [self.detector[name] for name in layers]
-        self.bare = bare
+        self.worth = worth
         self.windows = [(0, steps)] if wait else [(t, t + 1) for t in range(steps)]
 
     def stream(self, frames):
@@ -48,7 +48,7 @@ class PartlySpiking(FloatModel):
             before, after = (
                 torch.floor(0.5 + t * z / self.levels).clip(0, t) for t in (start, stop)
             )
-            height = 1 / layer.step.view(-1, 1, 1) if self.bare else self.levels
+            height = (self.worth(layer.step * self.levels) / layer.step).view(-1, 1, 1)
             return (after - before) * height / (stop - start)
 
         for layer in self.layers:
@@ -109,10 +109,11 @@ def main(
     variants = {
         "First only, passed on step by step": (first, {"wait": False}),
         "First only, summed first": (first, {}),
-        "First only, summed, a spike worth 1": (first, {"bare": True}),
+        "First only, summed, a spike worth 1": (first, {"worth": torch.ones_like}),
+        "First only, summed, a spike worth λ/8": (first, {"worth": lambda ceiling: ceiling / 8}),
         # The heads are linear, so for the layers before them, waiting changes nothing.
         "Last only": (last, {}),
-        "Last only, a spike worth 1": (last, {"bare": True}),
+        "Last only, a spike worth 1": (last, {"worth": torch.ones_like}),
     }
     curves = {
         name: {t: score(PartlySpiking(paper, layers, t, **how)) for t in STEPS}

@@ -3,7 +3,8 @@
 python sim/yolo_lite_paper.py voc.weights voc-bn.weights --data VOC2007
 """
 
-import time
+import statistics
+import timeit
 from pathlib import Path
 
 import typer
@@ -14,12 +15,9 @@ from neurodet.data.discover import open_dataset
 
 
 def frames_a_second(model, files):
-    """From files to boxes, one image at a time, as a live demo runs."""
-    model.detect(files[0])
-    start = time.perf_counter()
-    for file in files:
-        model.detect(file)
-    return round(len(files) / (time.perf_counter() - start))
+    """From files to boxes, one image at a time, as a live demo runs: the median of five passes."""
+    passes = timeit.repeat(lambda: [model.detect(file) for file in files], number=1, repeat=5)
+    return round(len(files) / statistics.median(passes))
 
 
 def main(
