@@ -4,24 +4,13 @@ It needs `pip install -e ".[benchmark]"`. Times are medians, in ms an image, thr
 """
 
 from functools import partial
-from itertools import product
 
 import numba
 import numpy as np
 import peers
 import typer
 from common import print_table
-from timing import (
-    NETWORKS,
-    cell,
-    detectors,
-    keep_freed_memory,
-    milliseconds,
-    pixels,
-    spiking,
-    timed,
-    use_threads,
-)
+from timing import NETWORKS, cases, cell, keep_freed_memory, milliseconds, timed, use_threads
 
 from neurodet.backends.native import simd
 from neurodet.backends.native.kernels import DENSE
@@ -95,31 +84,26 @@ def main(
     compiled: bool = False,
 ) -> None:
     """--compiled adds torch.compile, which takes about a minute for each row."""
-    batch_sizes, counts, lengths = (
-        [int(n) for n in text.split(",") if n] for text in (batches, threads, steps)
-    )
+    counts, lengths = ([int(n) for n in text.split(",") if n] for text in (threads, steps))
     keep_freed_memory()
     peak = int8_peak()
     print(f"{simd.TARGET.feature}: the int8 peak is {peak / 1e9:.0f} GMAC/s a core\n")
 
-    def cases():
-        for network in networks.split(","):
-            architecture, size = network.split(":")
-            floating, qcfs = detectors(architecture, int(size))
-            model, macs = spiking(qcfs), sum(qcfs.graph.macs(int(size), int(size)).values())
-            for batch, count in product(batch_sizes, counts):
+    def threaded_cases():
+        for label, model, floating, x in cases(networks, batches):
+            macs = sum(floating.graph.macs(*x.shape[2:]).values())
+            for count in counts:
                 use_threads(count)
-                label = [f"{architecture} {size}", batch, count]
-                yield label, model, floating, pixels(batch, int(size)), macs
+                yield [*label, count], model, floating, x, macs
 
     def exact_rows():
-        for label, model, floating, x, macs in cases():
+        for label, model, floating, x, macs in threaded_cases():
             seconds, row = exact_row(model, floating, x, label[2], compiled)
             yield [*label, *row, f"{macs / seconds / label[2] / peak:.0%}"]
 
     rate_rows = (
         [*label, t, *rate_row(model, x, t)]
-        for label, model, _, x, macs in cases()
+        for label, model, _, x, macs in threaded_cases()
         for t in lengths
         if len(x) == 1 or t * len(x) * macs < PEER_MACS
     )

@@ -4,23 +4,13 @@ Each peer is timed as it comes, and replayed as a CUDA graph. Times are medians,
 """
 
 from functools import partial
-from itertools import product
 
 import numpy as np
 import peers
 import torch
 import typer
 from common import print_table
-from timing import (
-    NETWORKS,
-    cell,
-    detectors,
-    keep_freed_memory,
-    milliseconds,
-    pixels,
-    spiking,
-    timed,
-)
+from timing import NETWORKS, cases, cell, keep_freed_memory, milliseconds, timed
 
 
 def row(model, x, peer, **how):
@@ -37,10 +27,7 @@ def main(networks: str = NETWORKS, batches: str = "1,16", steps: int = 8) -> Non
     keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     exact, rates = [], []
-    for network, batch in product(networks.split(","), map(int, batches.split(","))):
-        architecture, size = network.split(":")
-        floating, qcfs = detectors(architecture, int(size))
-        model, x, label = spiking(qcfs), pixels(batch, int(size)), [f"{architecture} {size}", batch]
+    for label, model, floating, x in cases(networks, batches):
         ann = partial(peers.pytorch, peers.FloatAnn(floating), device="cuda")
         exact.append(label + row(model, x, ann)[:-1])
         jelly = partial(peers.rate, model.network, steps, peers.spikingjelly_neurons, "cuda")

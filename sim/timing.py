@@ -102,5 +102,15 @@ def spiking(qcfs):
     return SpikingModel(replace(network, neurons=neurons))
 
 
+def cases(networks, batches):
+    """For each `architecture:size` and batch: a label, both forms of the network, and an input."""
+    for network in networks.split(","):
+        architecture, size = network.split(":")
+        floating, qcfs = detectors(architecture, int(size))
+        model = spiking(qcfs)
+        for batch in map(int, batches.split(",")):
+            yield [f"{architecture} {size}", batch], model, floating, pixels(batch, int(size))
+
+
 def _peak_megabytes():
     return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024

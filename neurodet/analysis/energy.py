@@ -14,7 +14,7 @@ from neurodet.analysis.cost_table import read_prices
 from neurodet.analysis.operations import Work, comparator_work, effective_ops, schedule_work
 from neurodet.analysis.prices import PRICES, Prices
 from neurodet.backends.model import SpikingModel
-from neurodet.data.dataset import Dataset, Sample
+from neurodet.data.dataset import Dataset
 from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.network import Network
@@ -148,14 +148,11 @@ def energy(
     """
     prices = PRICES | ({"custom": read_prices(Path(costs))} if costs else {})
     detector, images = spiking(model), open_dataset(data, split, labelled=False)
-    network, graph, rate = (
-        detector.network,
-        detector.network.graph,
-        detector.schedule("rate", steps),
-    )
-    unreadable: dict[Sample, str] = {}
+    network, graph = detector.network, detector.network.graph
+    rate = detector.schedule("rate", steps)
+    unreadable: dict[Path, str] = {}
     counts = measure(detector, _frames(detector, images, unreadable))
-    sample = replace(images, samples=tuple(s for s in images.samples if s not in unreadable))
+    sample = replace(images, samples=tuple(s for s in images.samples if s.image not in unreadable))
     if not steps:
         sample = sample.subset(math.ceil(len(sample) / RATE_SHARE / rate.steps))
     rates = measure(detector, _frames(detector, sample, {}), "rate", rate.steps)
@@ -175,13 +172,13 @@ def energy(
 
 
 def _frames(
-    model: SpikingModel, images: Dataset, unreadable: dict[Sample, str]
+    model: SpikingModel, images: Dataset, unreadable: dict[Path, str]
 ) -> Iterator[np.ndarray]:
-    results = model.fitted(sample.image for sample in images.samples)
-    for sample, fitted in zip(track(images.samples, "Counting spikes"), results, strict=True):
+    files = [sample.image for sample in images.samples]
+    for file, fitted in zip(track(files, "Counting spikes"), model.fitted(files), strict=True):
         if isinstance(fitted, NeurodetError):
-            unreadable[sample] = str(fitted)
+            unreadable[file] = str(fitted)
         else:
             yield fitted[0]
-    if unreadable.keys() == set(images.samples):
+    if unreadable.keys() == set(files):
         raise NeurodetError(next(iter(unreadable.values())))

@@ -25,11 +25,13 @@ class TorchBackend(DirectBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         cuda = torch.cuda.is_available()
-        self.stepper = ArrayStepper(self.part, torch, device="cuda" if cuda else "cpu")
+        self.stepper: ArrayStepper
         if cuda and find_spec("triton") and torch.cuda.get_device_capability() >= (8, 0):
             from neurodet.backends.cuda import CudaStepper
 
             self.stepper = CudaStepper(self.part, "cuda")
+        else:
+            self.stepper = ArrayStepper(self.part, torch, device="cuda" if cuda else "cpu")
         self.batch = max(1, min(CUDA_BATCH, CUDA_BATCH_NEURONS // job.neurons)) if cuda else 1
         self.replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
         self.recordings: dict[int, Callable[[Tensor], dict[str, Tensor]]] = {}
