@@ -123,6 +123,27 @@ def test_convert_distils_without_labels(architecture, scans, tmp_path):
         neurodet.convert(source, images, source)
 
 
+def test_a_stopped_conversion_goes_on_only_as_the_same_job(scans, tmp_path, monkeypatch, capsys):
+    def convert(name, seed=0):
+        path = neurodet.convert(CHECKPOINT, scans, tmp_path / name, size=64, epochs=3, seed=seed)
+        return weights(path), "Going on after epoch 1" in capsys.readouterr().err
+
+    def killed(message):
+        if message.startswith("epoch 2"):
+            raise KeyboardInterrupt
+
+    whole, _ = convert("whole.pt")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("neurodet.training.convert.note", killed)
+        convert("cut.pt")
+    (partial,) = tmp_path.glob("cut*")
+    assert neurodet.load(partial).levels == 8
+    assert not convert("cut.pt", seed=1)[1]
+    cut, resumed = convert("cut.pt")
+    assert resumed and not partial.exists()
+    torch.testing.assert_close(cut, whole, rtol=0, atol=0)
+
+
 def test_distillation_comes_closer_to_the_teacher_than_calibration(scans, tmp_path):
     pixels = sample_pixels(open_dataset(scans), load_detector(CHECKPOINT).blueprint).numpy()
 

@@ -10,6 +10,8 @@ from neurodet.data.voc import read_voc
 from neurodet.data.yolo import read_yolo
 from neurodet.errors import NeurodetError
 
+LABEL_FILES = "YOLO labels need a data.yaml with train, val and names, and VOC's go in Annotations"
+
 
 def open_dataset(path: str | Path, split: str = "val", *, labelled: bool = True) -> Dataset:
     """Read one split of a `data.yaml`, a COCO JSON file, a VOC folder, or a folder with one.
@@ -21,7 +23,7 @@ def open_dataset(path: str | Path, split: str = "val", *, labelled: bool = True)
     if not dataset.samples:
         raise NeurodetError(f"{path} has no images in its `{split}` split")
     if labelled and not dataset.labelled:
-        hint = "" if dataset.classes else ": YOLO labels need a data.yaml with train, val and names"
+        hint = "" if dataset.classes else f": {LABEL_FILES}"
         raise NeurodetError(f"{path} has no labels in its `{split}` split{hint}")
     return dataset
 

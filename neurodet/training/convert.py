@@ -1,9 +1,13 @@
 """From a float detector to QCFS: calibration, then distillation."""
 
+import hashlib
 from pathlib import Path
+
+import torch
 
 from neurodet.data.dataset import Dataset, Sample
 from neurodet.data.discover import open_images
+from neurodet.errors import reading
 from neurodet.files import check_output
 from neurodet.graph.nodes import Pooling
 from neurodet.models import checkpoint
@@ -39,19 +43,41 @@ def convert(
     """Write a QCFS checkpoint that follows `weights` on the training images of `data`.
 
     With 0 epochs it is only calibrated. Labels are used if there are some of the model's classes.
+    A run that was stopped goes on from its last epoch when it is called again in the same way.
     """
     out, recipe = Path(out), Recipe(epochs, rate, batch, sparsity, seed)
     check_output(out, Path(weights))
     teacher, images = load_detector(weights, cfg, names, size), open_images(data)
     student = calibrate(teacher, sample_pixels(images, teacher.blueprint), levels, pool)
-    if epochs:
-        student = _distilled(teacher, student, images, recipe)
+    if not epochs:
+        return _saved(student, out)
+    files = [Path(weights), *(sample.image for sample in images.samples)]
+    job = _fingerprint(files, images, student.blueprint, levels, recipe)
+    partial = out.with_suffix(f".{job}.partial.pt")
+    _saved(_distilled(teacher, student, images, recipe, partial), out)
     if leading():
-        checkpoint.save(student, out)
+        partial.unlink(missing_ok=True)
     return out
 
 
-def _distilled(teacher: Detector, student: Detector, images: Dataset, recipe: Recipe) -> Detector:
+def _saved(detector: Detector, path: Path, **extra: object) -> Path:
+    if leading():
+        checkpoint.save(detector, path, half=False, **extra)
+    return path
+
+
+def _fingerprint(files: list[Path], *settings: object) -> str:
+    """A name that changes with any of the files or settings, so that no other job is resumed."""
+    digest = hashlib.sha256(repr(settings).encode())
+    for file in files:
+        with reading(file, "file"):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+def _distilled(
+    teacher: Detector, student: Detector, images: Dataset, recipe: Recipe, partial: Path
+) -> Detector:
     classes = teacher.blueprint.classes
     labelled = images.labelled and not images.unknown_classes(classes)
     bare = Dataset(classes, tuple(Sample(sample.image) for sample in images.samples))
@@ -62,7 +88,12 @@ def _distilled(teacher: Detector, student: Detector, images: Dataset, recipe: Re
     trainer = Trainer(
         student, augmenter, Distillation(teacher, student, LABEL_WEIGHT * labelled), recipe
     )
+    if partial.exists():
+        with reading(partial, "unfinished conversion"):
+            trainer.load_state_dict(torch.load(partial, "cpu", weights_only=True)["trainer"])
+        note(f"Going on after epoch {trainer.epoch}, from {partial}")
     for means in trainer.epochs():
         losses = "  ".join(f"{name} {value:.3g}" for name, value in means.items())
         note(f"epoch {trainer.epoch}/{recipe.epochs}  {losses}")
+        _saved(trainer.average, partial, trainer=trainer.state_dict())
     return trainer.average
