@@ -59,8 +59,8 @@ class PartlySpiking(FloatModel):
 def total_loss(*folders):
     texts = ((folder / "history.csv").read_text() for folder in folders)
     rows = [row for text in texts for row in csv.DictReader(text.splitlines())]
-    parts = ("box", "objectness", "class")
-    return {n: sum(float(row[part]) for part in parts) for n, row in enumerate(rows, 1)}
+    parts = ("box", "objectness", "class", "labels")  # under a teacher, `labels` is their sum
+    return {n: sum(float(row.get(part, 0)) for part in parts) for n, row in enumerate(rows, 1)}
 
 
 def main(
@@ -83,7 +83,7 @@ def main(
     floating = train("float", **start, activation="leaky", epochs=epochs)
     paper = train("paper", **start, pool="avg", epochs=epochs)
     warm = train("ours-float", **start, activation="leaky", epochs=early)
-    ours = train("ours", init=warm, epochs=epochs - early)
+    ours = train("ours", init=warm, teacher=warm, epochs=epochs - early)
     spiking = exported(paper)
     models = {
         "Float": floating,
