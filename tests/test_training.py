@@ -100,6 +100,12 @@ def test_a_teacher_must_be_the_same_network(scans, tmp_path):
         neurodet.train(scans, tmp_path / "b", teacher=CHECKPOINT, epochs=1, **SMALL)
 
 
+def test_a_float_student_with_other_pools_can_be_taught(scans, tmp_path):
+    other = {"activation": "leaky", "pool": "avg"}
+    neurodet.train(scans, tmp_path, init=CHECKPOINT, teacher=CHECKPOINT, size=64, epochs=1, **other)
+    assert float(history(tmp_path)[0]["features"]) > 0
+
+
 def test_starting_from_upstream_weights_remakes_the_heads(assets, scans, tmp_path):
     source = assets / "weights" / "yolov7-tiny.pt"
     best = neurodet.train(scans, tmp_path, init=source, size=64, epochs=1, pool="avg", rate=1e-4)

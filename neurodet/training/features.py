@@ -32,9 +32,10 @@ def unexplained(z: Tensor, step: Tensor, wanted: Tensor) -> Tensor:
 
     Means are left out, because calibration shifts them on purpose.
     """
-    # Only one of the two may have been max-pooled before its activation.
+    # Only one of the two may have been max-pooled before its activation. The pool takes a copy,
+    # because it keeps its input for the gradient and a leaky activation works in place.
     least = min(z.numel(), wanted.numel())
-    z, wanted = (v if v.numel() == least else F.max_pool2d(v, 2) for v in (z, wanted))
+    z, wanted = (v if v.numel() == least else F.max_pool2d(v.clone(), 2) for v in (z, wanted))
     return _Unexplained.apply(_rows(z), step, _rows(wanted))
 
 
