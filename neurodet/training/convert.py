@@ -49,21 +49,17 @@ def convert(
     check_output(out, Path(weights))
     teacher, images = load_detector(weights, cfg, names, size), open_images(data)
     student = calibrate(teacher, sample_pixels(images, teacher.blueprint), levels, pool)
-    if not epochs:
-        return _saved(student, out)
-    files = [Path(weights), *(sample.image for sample in images.samples)]
-    job = _fingerprint(files, images, student.blueprint, levels, recipe)
-    partial = out.with_suffix(f".{job}.partial.pt")
-    _saved(_distilled(teacher, student, images, recipe, partial), out)
+    partial = None
+    if epochs:
+        files = [Path(weights), *(sample.image for sample in images.samples)]
+        job = _fingerprint(files, images, student.blueprint, levels, recipe)
+        partial = out.with_suffix(f".{job}.partial.pt")
+        student = _distilled(teacher, student, images, recipe, partial)
     if leading():
-        partial.unlink(missing_ok=True)
+        checkpoint.save(student, out)
+        if partial:
+            partial.unlink(missing_ok=True)
     return out
-
-
-def _saved(detector: Detector, path: Path, **extra: object) -> Path:
-    if leading():
-        checkpoint.save(detector, path, half=False, **extra)
-    return path
 
 
 def _fingerprint(files: list[Path], *settings: object) -> str:
@@ -95,5 +91,6 @@ def _distilled(
     for means in trainer.epochs():
         losses = "  ".join(f"{name} {value:.3g}" for name, value in means.items())
         note(f"epoch {trainer.epoch}/{recipe.epochs}  {losses}")
-        _saved(trainer.average, partial, trainer=trainer.state_dict())
+        if leading():
+            checkpoint.save(trainer.average, partial, trainer=trainer.state_dict())
     return trainer.average
