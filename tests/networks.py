@@ -19,6 +19,24 @@ def blueprint_of(graph, size=32):
     return Blueprint(graph, ("thing",), anchors, size, "yolov7", "letterbox")
 
 
+def layered(*layers, levels=4, pool=None):
+    """Layers given as (weight, bias, threshold), and a head that copies the last's channel 0."""
+    net, x, neurons = Builder(), IMAGE, {}
+    for weight, bias, threshold in layers:
+        weight = np.int8(weight)
+        x = net.conv(x, len(weight), weight.shape[2])
+        neurons[x] = Neurons(
+            weight, *(np.full(len(weight), v, np.int32) for v in (bias, threshold))
+        )
+    x = net.pool(x, pool) if pool else x
+    copy = np.zeros((6, len(weight), 1, 1), np.int8)
+    copy[:, 0] = 1
+    readouts = {net.head(x, 6): Readout(copy, np.zeros(6, "f4"), np.ones(6, "f4"))}
+    return Network(
+        blueprint_of(net.graph()), levels, neurons, readouts, {x: 64} if pool == "avg" else {}
+    )
+
+
 def random_graph(rng, chain=False):
     """Convs of every kernel and stride with pools; unless a chain, also branches and two heads."""
     net = Builder()

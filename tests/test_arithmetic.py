@@ -15,31 +15,11 @@ from neurodet.backends.brian.simulation import simulate
 from neurodet.backends.circuit import fastest_stepper
 from neurodet.backends.parts import Part
 from neurodet.errors import NeurodetError
-from neurodet.graph.architectures import Builder
-from neurodet.graph.network import Network, Neurons, Readout
 from neurodet.graph.nodes import IMAGE
 from neurodet.graph.schedule import Schedule
-from tests.networks import blueprint_of, integer_values, model_of, random_network, random_pixels
+from tests.networks import integer_values, layered, model_of, random_network, random_pixels
 
 STEPPERS = pytest.mark.parametrize("stepper", [ArrayStepper, fastest_stepper])
-
-
-def chain(*layers, levels=4, pool=None):
-    """Layers given as (weight, bias, threshold), and a head that copies the last's channel 0."""
-    net, x, neurons = Builder(), IMAGE, {}
-    for weight, bias, threshold in layers:
-        weight = np.int8(weight)
-        x = net.conv(x, len(weight), weight.shape[2])
-        neurons[x] = Neurons(
-            weight, *(np.full(len(weight), v, np.int32) for v in (bias, threshold))
-        )
-    x = net.pool(x, pool) if pool else x
-    copy = np.zeros((6, len(weight), 1, 1), np.int8)
-    copy[:, 0] = 1
-    readouts = {net.head(x, 6): Readout(copy, np.zeros(6, "f4"), np.ones(6, "f4"))}
-    return Network(
-        blueprint_of(net.graph()), levels, neurons, readouts, {x: 64} if pool == "avg" else {}
-    )
 
 
 def drive(stepper, network, schedule, node, trains):
@@ -52,7 +32,7 @@ def drive(stepper, network, schedule, node, trains):
 
 
 KERNEL = np.arange(1, 10).reshape(3, 3)
-LOPSIDED = chain(([[KERNEL, 0 * KERNEL, 0 * KERNEL]], 0, 1), levels=9)
+LOPSIDED = layered(([[KERNEL, 0 * KERNEL, 0 * KERNEL]], 0, 1), levels=9)
 
 
 def lit(height, width):
@@ -83,20 +63,20 @@ ONE = np.ones((1, 3, 1, 1))
 @pytest.mark.parametrize(("drive_", "spikes"), [(4, [0, 1]), (5, [1, 0]), (6, [1, 0])])
 def test_a_neuron_fires_at_its_threshold_and_above(stepper, drive_, spikes):
     # With L = 1 and θ = 10 it starts at 5, so the first step brings it to 9, 10 or 11.
-    network = chain((ONE, 0, 1), ([[[[0]]]], drive_, 10), levels=1)
+    network = layered((ONE, 0, 1), ([[[[0]]]], drive_, 10), levels=1)
     assert drive(stepper, network, Schedule("rate", 2), "conv1", np.zeros((2, 1, 1, 1))) == spikes
 
 
 @STEPPERS
 def test_a_negative_potential_is_kept(stepper):
-    network = chain((ONE.repeat(2, 0), 0, 1), ([[[[-25]], [[10]]]], 0, 10), levels=1)
+    network = layered((ONE.repeat(2, 0), 0, 1), ([[[[-25]], [[10]]]], 0, 10), levels=1)
     trains = np.array([[1, 0], [0, 1], [0, 1], [0, 1]]).reshape(4, 1, 1, 2)
     assert drive(stepper, network, Schedule("rate", 4), "conv1", trains) == [0, 0, 0, 1]
 
 
 @STEPPERS
 def test_input_that_cancels_gives_a_stray_spike_only_in_rate(stepper):
-    network = chain((ONE.repeat(2, 0), 0, 1), ([[[[20]], [[-20]]]], 0, 10), levels=2)
+    network = layered((ONE.repeat(2, 0), 0, 1), ([[[[20]], [[-20]]]], 0, 10), levels=2)
     trains = np.array([[1, 0], [0, 1], [0, 0], [0, 0]]).reshape(4, 1, 1, 2)
     assert drive(stepper, network, Schedule("exact", 2), "conv1", trains) == [0, 0, 0, 0]
     assert drive(stepper, network, Schedule("rate", 2), "conv1", trains[:2]) == [1, 0]
@@ -106,7 +86,7 @@ def test_input_that_cancels_gives_a_stray_spike_only_in_rate(stepper):
 def test_max_pool_of_alternating_trains_gives_two_spikes(stepper):
     trains = np.zeros((4, 2, 2, 1))
     trains[0::2, 0, 0] = trains[1::2, 1, 1] = 1
-    network = chain((ONE, 0, 1), pool="max")
+    network = layered((ONE, 0, 1), pool="max")
     assert drive(stepper, network, Schedule("rate", 4), "pool1", trains) == [1, 0, 1, 0]
 
 
@@ -116,7 +96,7 @@ def test_pooling_an_odd_grid_matches_torch(backend, pool):
     image = np.random.default_rng(0).integers(0, 2, (6, 7, 3), np.uint8)
     counts = torch.tensor(image.sum(2), dtype=float)[None]
     expected = F.max_pool2d(counts, 2) if pool == "max" else 4 * F.avg_pool2d(counts, 2)
-    (outputs,) = model_of(chain((ONE, 0, 1), pool=pool)).outputs([image], backend)
+    (outputs,) = model_of(layered((ONE, 0, 1), pool=pool)).outputs([image], backend)
     np.testing.assert_array_equal(outputs["head2"][..., 0], expected[0])
 
 
@@ -139,7 +119,7 @@ def test_the_kernels_division_is_exact_at_every_step_edge(threshold, levels):
     bias = 0 if levels < 63 else 31 * threshold
     sums = (sums - bias).clip(0)
     image = np.uint8([np.c_[sums // 254, sums // 254, sums % 254]])
-    (outputs,) = model_of(chain((weight, bias, threshold), levels=levels)).outputs([image])
+    (outputs,) = model_of(layered((weight, bias, threshold), levels=levels)).outputs([image])
     expected = np.minimum((sums + bias + threshold // 2) // threshold, levels)
     np.testing.assert_array_equal(outputs["head1"][0, :, 0], expected)
 
@@ -147,10 +127,10 @@ def test_the_kernels_division_is_exact_at_every_step_edge(threshold, levels):
 @pytest.mark.parametrize("threshold", [0, -3])
 def test_a_threshold_below_one_is_refused(threshold):
     with pytest.raises(NeurodetError, match="conv0"):
-        chain((ONE, 0, threshold))
+        layered((ONE, 0, threshold))
 
 
 def test_a_layer_that_could_overflow_its_target_is_refused():
-    network = chain((127 * ONE, 0, 1))
+    network = layered((127 * ONE, 0, 1))
     with pytest.raises(NeurodetError, match=r"current of layer conv0 can reach 97,155.*32,767"):
         replace(network, target="loihi")

@@ -19,8 +19,14 @@ from neurodet.backends.portable import TorchBackend
 from neurodet.backends.reference import NumpyBackend
 from neurodet.graph.schedule import Schedule
 from tests.conftest import ROOT
-from tests.networks import assert_same, frames, integer_values, random_network, random_pixels
-from tests.test_arithmetic import chain
+from tests.networks import (
+    assert_same,
+    frames,
+    integer_values,
+    layered,
+    random_network,
+    random_pixels,
+)
 
 
 @st.composite
@@ -75,7 +81,7 @@ def test_torch_equals_numpy(job):
 def test_kernels_equal_numpy_at_the_largest_sums():
     weights = np.full((16, 3, 1, 1), 127), np.full((16, 16, 5, 5), -128)
     job = Job(
-        chain((weights[0], 0, 4000), (weights[1], 30000, 500), levels=2),
+        layered((weights[0], 0, 4000), (weights[1], 30000, 500), levels=2),
         Schedule("graded", 1),
         8,
         8,
@@ -92,7 +98,7 @@ def test_cuda_replays_batches_of_any_length(schedule):
     backend, images = TorchBackend(job), frames(random_pixels(1, 7, 32, 32))
     for some in (images[:3], images[3:], images[2:3], images[:3]):
         assert_same(backend.stream(some), NumpyBackend(job).stream(some))
-    assert sorted(backend.recordings) == [1, 4]
+    assert len(backend.replayed.recordings) == 2
 
 
 def interpreted_cuda_kernel_equals_numpy():
