@@ -16,7 +16,7 @@ HOMES = {
     "triton": ("backends/cuda",),
     "lava": ("backends/lava",),
     "brian2": ("backends/brian",),
-    "numba": ("detection", "backends/native"),
+    "numba": ("detection", "models/pooling", "backends/native"),
     "typer": ("cli",),
 }
 SOURCES = sorted((ROOT / "neurodet").rglob("*.py"))

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from neurodet.graph.nodes import Conv
+from neurodet.models.pooling import halve
 from neurodet.models.qcfs import staircase
 
 MOMENTUM = 0.03
@@ -68,7 +69,7 @@ class Layer(nn.Module):
         weight, bias = (self.conv.weight * unit.view(-1, 1, 1), None) if norm else self.affine(unit)
         z = F.conv2d(x, weight, bias, self.node.stride, self.node.padding)
         if pool:
-            z = F.max_pool2d(z, 2)
+            z = halve(z)
         if norm:
             step = self.step
             scale, shift = norm.weight / step, norm.bias / step
