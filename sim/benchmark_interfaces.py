@@ -14,13 +14,17 @@ import numpy as np
 import psutil
 import typer
 from common import print_table
-from timing import detectors, keep_freed_memory, pixels, spiking, timed, training_step
+from timing import detectors, keep_freed_memory, pixels, spiking, timed
 
 import neurodet
 from neurodet.data.discover import open_dataset
 from neurodet.detection.sources import frames_of
 from neurodet.models import checkpoint
 from neurodet.showcase.scans import write_scans
+from neurodet.training.augment import Augmenter
+from neurodet.training.batches import Batches
+from neurodet.training.loop import Recipe, Trainer
+from neurodet.training.loss import detection_loss
 
 NETWORKS = (("yolo-lite", 224), ("yolov7-tiny", 320))
 STEPS = 8
@@ -76,9 +80,19 @@ def lava():
 
 
 def training(data):
+    def step(detector):
+        blueprint = detector.blueprint
+        augment = Augmenter(open_dataset(data), blueprint, "scan")
+
+        def objective(forward, _, objects):
+            return detection_loss(forward(None), objects, blueprint)
+
+        trainer = Trainer(detector.train(), augment, objective, Recipe(1, 0.01))
+        return timed(partial(trainer.step, *Batches(augment, 16, 0)[0], 0, 1000), 2).seconds
+
     rows = []
     for architecture, _ in NETWORKS:
-        floating, qcfs = (training_step(d, data).seconds for d in detectors(architecture, 224))
+        floating, qcfs = map(step, detectors(architecture, 224))
         rows.append([architecture, f"{floating * 1e3:.0f}", f"{qcfs / floating:.2f}×"])
     print_table(["Network at 224", "Float step of 16, ms", "QCFS step"], rows)
 

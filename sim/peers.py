@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from spikingjelly.activation_based import neuron
 from torch import nn
 
+from neurodet.backends.portable import recorded
 from neurodet.graph.nodes import IMAGE, Conv, Pool
 from neurodet.models.detector import route
-from neurodet.models.replay import Replayed
 
 LAST = torch.channels_last
 
@@ -41,12 +41,12 @@ class FloatAnn(nn.Module):
         return [values[head.name] for head in self.graph.heads]
 
 
-def pytorch(ann, compiled=False, device="cpu", replayed=False, dtype=torch.float32):
-    ann = ann.to(device, dtype)
+def pytorch(ann, compiled=False, device="cpu", replayed=False):
+    ann = ann.to(device)
     if compiled:
         torch.compiler.reset()  # or after a few shapes it would quietly stop compiling
     network = torch.compile(ann, options={"freezing": True}, dynamic=False) if compiled else ann
-    return _on_arrays(network, device, replayed, dtype)
+    return _on_arrays(network, device, replayed)
 
 
 def onnx_runtime(ann, shape, threads):
@@ -151,15 +151,16 @@ def rate(network, steps, neurons, device="cpu", replayed=False):
     return lambda pixels: list(map(finished, graph.heads, run(pixels)))
 
 
-def _on_arrays(network, device, replayed, dtype=torch.float32):
+def _on_arrays(network, device, replayed):
     def run(pixels):
-        return network(pixels.to(device).to(dtype, memory_format=LAST))
-
-    run = Replayed(run) if replayed else run
+        return network(pixels.to(device).to(torch.float32, memory_format=LAST))
 
     @torch.inference_mode()
     def heads(pixels):
-        return [head.float().cpu().numpy() for head in run(torch.from_numpy(pixels))]
+        nonlocal run, replayed
+        if replayed:
+            run, replayed = recorded(run, torch.from_numpy(pixels)), False
+        return [head.cpu().numpy() for head in run(torch.from_numpy(pixels))]
 
     return heads
 

@@ -7,7 +7,6 @@ import re
 import statistics
 import time
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import cv2
@@ -16,15 +15,9 @@ import torch
 import torch.nn.functional as F
 
 from neurodet.backends.model import SpikingModel
-from neurodet.data.discover import open_dataset
 from neurodet.graph.architectures import ARCHITECTURES
 from neurodet.quantization.quantize import quantize
 from neurodet.showcase.scans import scan
-from neurodet.training.augment import Augmenter
-from neurodet.training.batches import Batches
-from neurodet.training.distillation import Distillation
-from neurodet.training.loop import Recipe, Trainer
-from neurodet.training.loss import detection_loss
 from neurodet.training.start import fresh
 
 NETWORKS = "yolo-lite:224,yolo-lite:416,yolov7-tiny:320,yolov7-tiny:640"
@@ -117,21 +110,6 @@ def cases(networks, batches):
         model = spiking(qcfs)
         for batch in map(int, batches.split(",")):
             yield [f"{architecture} {size}", batch], model, floating, pixels(batch, int(size))
-
-
-def training_step(detector, data, teacher=None, replayed=True):
-    """The time of one step on 16 scans that are already augmented."""
-    blueprint = detector.blueprint
-    augment = Augmenter(open_dataset(data), blueprint, "scan")
-
-    def labels(forward, _, targets):
-        return detection_loss(forward(None), targets, blueprint)
-
-    objective = Distillation(teacher, detector, 1.0) if teacher else labels
-    trainer = Trainer(detector.train(), augment, objective, Recipe(1, 0.01))
-    if not replayed:
-        trainer.update = trainer._update
-    return timed(partial(trainer.step, *Batches(augment, 16, 0)[0], 0, 1000), 1)
 
 
 def _peak_megabytes():

@@ -98,7 +98,7 @@ def test_cuda_replays_batches_of_any_length(schedule):
     backend, images = TorchBackend(job), frames(random_pixels(1, 7, 32, 32))
     for some in (images[:3], images[3:], images[2:3], images[:3]):
         assert_same(backend.stream(some), NumpyBackend(job).stream(some))
-    assert len(backend.replayed.recordings) == 2
+    assert sorted(backend.recordings) == [1, 4]
 
 
 def interpreted_cuda_kernel_equals_numpy():

@@ -1,50 +1,55 @@
-"""The detection loss, against the boxes that decoding really gives."""
+"""The detection loss, against plain loops over the boxes that decoding really gives."""
 
-import numpy as np
+from itertools import product
+
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_convert, complete_box_iou_loss
 
 from neurodet.detection.decode import decode
 from neurodet.graph.architectures import yolo_lite, yolov7_tiny
-from neurodet.training.assignment import COLUMNS, assign
-from neurodet.training.loss import BOX_WEIGHT, detection_loss
+from neurodet.training.loss import ANCHOR_RATIO, BOX_WEIGHT, REACH, detection_loss
+
+SIZE = 96
 
 
-def decoded(heads, blueprint):
-    """One image's candidates, by head, row, column and anchor."""
-    rows = decode([head.numpy() for head in heads], blueprint)
-    counts = [len(sizes) for sizes in blueprint.anchors]
-    ends = np.cumsum([n * head[0].numel() for n, head in zip(counts, heads, strict=True)])
-    parts = zip(counts, np.split(rows, ends[:-1]), strict=True)
-    ordered = [np.stack(np.split(part, n), 1).reshape(part.shape) for n, part in parts]
-    return torch.from_numpy(np.vstack(ordered))
+def learners(box, grids, blueprint):
+    """The numbers of the candidates that learn a box: by head, anchor, row and column."""
+    (x, y), sides = (box[:2] + box[2:]) / 2, box[2:] - box[:2]
+    anchors = [(g, a) for g, sizes in zip(grids, blueprint.anchors, strict=True) for a in sizes]
+    ratios = [(sides / torch.tensor(anchor)).log().abs().max().exp() for _, anchor in anchors]
+    reach, before = REACH[blueprint.decoding], 0
+    for (grid, _), ratio in zip(anchors, ratios, strict=True):
+        for row, column in product(range(grid), repeat=2):
+            near, far = sorted(abs(v * grid / SIZE - c - 0.5) for v, c in ((x, column), (y, row)))
+            if near < 0.5 and far < 0.5 + reach and (ratio < ANCHOR_RATIO or ratio == min(ratios)):
+                yield before + row * grid + column
+        before += grid**2
 
 
 @pytest.mark.parametrize("architecture", [yolo_lite, yolov7_tiny])
 @given(st.integers(0, 10**6), st.integers(0, 6))
 def test_the_loss_is_that_of_the_decoded_candidates(architecture, seed, count):
     torch.manual_seed(seed)
-    blueprint = architecture(["a", "b", "c"], 96)
-    shapes = blueprint.graph.shapes(96, 96)
+    blueprint = architecture(["a", "b", "c"], SIZE)
+    shapes = blueprint.graph.shapes(SIZE, SIZE)
     heads = [torch.randn(2, *shapes[head.name]) for head in blueprint.graph.heads]
     corners, labels = 48 * torch.rand(count, 2), torch.randint(2, (count, 2))
     objects = torch.column_stack([labels, corners, corners + 4 + 44 * torch.rand(count, 2)])
-    targets = assign(objects, blueprint)
-    real = targets[targets[:, 0] > 0]
-    assert {*map(tuple, real[:, 1:7].tolist())} == {*map(tuple, objects.tolist())}
+    found = torch.stack(
+        [torch.from_numpy(decode([head[i].numpy() for head in heads], blueprint)) for i in range(2)]
+    )
 
-    _, image, _, truth, number, *_ = real.split(COLUMNS, 1)
-    found = torch.stack([decoded([head[i] for head in heads], blueprint) for i in range(2)])
-    places = list(zip(image[:, 0].long().tolist(), number[:, 0].long().tolist(), strict=True))
-    box, wanted = 0.0, torch.zeros(found.shape[:2])
-    for place, corners in zip(places, truth, strict=True):
-        misfit = complete_box_iou_loss(box_convert(found[place][:4], "cxcywh", "xyxy"), corners)
-        box += BOX_WEIGHT * misfit.item()
-        wanted[place] = max(wanted[place], 1 - misfit)
-    presence = torch.nn.functional.binary_cross_entropy(found[..., 4], wanted, reduction="sum")
-    losses, share = detection_loss(heads, targets, blueprint), 1 / max(2, len(real))
-    assert losses["box"].item() == pytest.approx(box * share, rel=1e-4)
-    assert losses["objectness"].item() == pytest.approx(presence.item() * share, rel=1e-4)
+    misfits, wanted = [], torch.zeros(found.shape[:2])
+    for image, truth in zip(labels[:, 0], objects[:, 2:], strict=True):
+        for number in learners(truth, [head.shape[3] for head in heads], blueprint):
+            box = box_convert(found[image, number, :4], "cxcywh", "xyxy")
+            misfits.append(complete_box_iou_loss(box, truth).item())
+            wanted[image, number] = max(wanted[image, number], 1 - misfits[-1])
+    presence = F.binary_cross_entropy(found[..., 4], wanted, reduction="sum").item()
+    losses, share = detection_loss(heads, objects, blueprint), 1 / max(2, len(misfits))
+    assert losses["box"].item() == pytest.approx(BOX_WEIGHT * sum(misfits) * share, rel=1e-4)
+    assert losses["objectness"].item() == pytest.approx(presence * share, rel=1e-4)

@@ -1,7 +1,8 @@
 """The PyTorch backend, for CUDA and for CPUs without AVX2."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from neurodet.backends.base import Job, Outputs
 from neurodet.backends.circuit import gather
 from neurodet.backends.direct import DirectBackend
 from neurodet.graph.nodes import IMAGE
-from neurodet.models.replay import Replayed
 from neurodet.threads import batched
 
 CUDA_BATCH, CUDA_BATCH_NEURONS = 32, 200_000_000
 MOST_RECORDED_STEPS = 64
+
+R = TypeVar("R")
 
 
 class TorchBackend(DirectBackend):
@@ -31,12 +33,12 @@ class TorchBackend(DirectBackend):
         else:
             self.stepper = ArrayStepper(self.part, torch, device="cuda" if cuda else "cpu")
         self.batch = max(1, min(CUDA_BATCH, CUDA_BATCH_NEURONS // job.neurons)) if cuda else 1
-        replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
-        self.replayed = Replayed(self._heads) if replays else None
+        self.replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
+        self.recordings: dict[int, Callable[[Tensor], dict[str, Tensor]]] = {}
 
     def compute(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for batch in batched(frames, self.batch):
-            outputs = self._replay(batch, self.replayed) if self.replayed else self._step(batch)
+            outputs = (self._replay if self.replays else self._step)(batch)
             for i in range(len(batch)):
                 yield {name: values[..., i, :, :, :] for name, values in outputs.items()}
 
@@ -48,13 +50,30 @@ class TorchBackend(DirectBackend):
         )
         return gather(job, steps)
 
-    def _replay(self, batch: list[np.ndarray], replayed: Replayed) -> Outputs:
+    def _replay(self, batch: list[np.ndarray]) -> Outputs:
         """Batches are padded to a power of two, so that a few recordings serve them all."""
         size = min(self.batch, 1 << (len(batch) - 1).bit_length())
         pixels = torch.from_numpy(np.stack(batch + batch[: size - len(batch)]))
-        return {name: head.cpu().numpy() for name, head in replayed(pixels).items()}
+        if size not in self.recordings:
+            self.recordings[size] = recorded(self._heads, pixels)
+        return {name: head.cpu().numpy() for name, head in self.recordings[size](pixels).items()}
 
     def _heads(self, pixels: Tensor) -> dict[str, Tensor]:
         for step in range(self.part.job.schedule.steps):
             heads = self.stepper.advance(step, {} if step else {IMAGE: pixels})
         return heads
+
+
+def recorded(run: Callable[[Tensor], R], example: Tensor) -> Callable[[Tensor], R]:
+    """`run` as a CUDA graph, which launches all its kernels at once. Calls share one result."""
+    slot, graph = example.cuda(), torch.cuda.CUDAGraph()
+    run(slot)  # kernels compile on first use, which cannot be recorded
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        result = run(slot)
+
+    def replay(pixels: Tensor) -> R:
+        slot.copy_(pixels)
+        graph.replay()
+        return result
+
+    return replay

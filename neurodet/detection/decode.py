@@ -20,7 +20,7 @@ LARGEST_LOGIT = 20.0
 
 @register_jitable
 def geometry(
-    offset: Any, extent: Any, cell: Any, stride: Any, anchor: Any, region: bool
+    offset: Any, extent: Any, cell: Any, stride: float, anchor: Any, region: bool
 ) -> tuple[Any, Any]:
     """A box's centre and size in input pixels, from logits: numbers, or the loss's tensors."""
     within = 1 / (1 + math.e**-offset)

@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from neurodet.models.runner import as_pixels
-from neurodet.training.assignment import assign
 from neurodet.training.augment import Augmenter
 
 Batch = tuple[Tensor, Tensor]
-"""Pixels [N, 3, H, W], and the targets that `assign` makes."""
+"""Pixels [N, 3, H, W], and objects as rows of image, category, x1, y1, x2, y2."""
 
 
 class Batches(Dataset[Batch]):
@@ -27,11 +26,6 @@ class Batches(Dataset[Batch]):
         self.per_epoch = max(1, len(augment.dataset) // self.size)
 
     def __getitem__(self, step: int) -> Batch:
-        pixels, objects = self.scenes(step)
-        return pixels, assign(objects, self.augment.blueprint)
-
-    def scenes(self, step: int) -> tuple[Tensor, Tensor]:
-        """The pixels, and their objects as rows of image, category, x1, y1, x2, y2."""
         epoch, position = divmod(step, self.per_epoch)
         order = np.random.default_rng((self.seed, epoch)).permutation(len(self.augment.dataset))
         indices = np.resize(order, (self.per_epoch, self.size))[position, self.share]
@@ -48,5 +42,4 @@ class Batches(Dataset[Batch]):
         if workers:
             self.augment.preload()
             cv2.setNumThreads(0)  # OpenCV's threads do not survive a fork
-        pinned = workers > 0 and torch.cuda.is_available()
-        yield from DataLoader(self, None, sampler=steps, num_workers=workers, pin_memory=pinned)
+        yield from DataLoader(self, batch_size=None, sampler=steps, num_workers=workers)

@@ -5,7 +5,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from neurodet.models.detector import Detector
-from neurodet.training.assignment import predictions
 from neurodet.training.features import currents, unexplained
 from neurodet.training.loop import Forward
 from neurodet.training.loss import class_loss, detection_loss
@@ -21,25 +20,30 @@ class Distillation:
         """`labels` weighs the detection loss, which needs labelled images."""
         self.teacher, self.student, self.labels = teacher.eval(), student, labels
 
-    def __call__(self, forward: Forward, pixels: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def __call__(self, forward: Forward, pixels: Tensor, objects: Tensor) -> dict[str, Tensor]:
         teacher = self.teacher.to(pixels.device)
         watched = currents(teacher, lambda _, z, step: z * step.view(-1, 1, 1))
         with torch.no_grad(), mixed_precision(pixels.device), watched as wanted:
-            taught = teacher(pixels)
+            targets = teacher(pixels)
         with currents(self.student, lambda n, z, step: unexplained(z, step, wanted[n])) as errors:
             heads = forward(None)
         losses = {
-            "heads": self._heads(heads, taught),
+            "heads": self._heads(heads, targets),
             "features": FEATURE_WEIGHT * torch.stack(list(errors.values())).mean(),
         }
         if self.labels:
-            parts = detection_loss(heads, targets, teacher.blueprint).values()
+            parts = detection_loss(heads, objects, teacher.blueprint).values()
             losses["labels"] = self.labels * torch.stack(list(parts)).sum()
         return losses
 
-    def _heads(self, heads: list[Tensor], taught: list[Tensor]) -> Tensor:
+    def _heads(self, heads: list[Tensor], targets: list[Tensor]) -> Tensor:
         blueprint = self.teacher.blueprint
-        ours, theirs = (predictions(each, blueprint).flatten(0, 1) for each in (heads, taught))
+        ours, theirs = (
+            torch.cat(
+                [h.permute(0, 2, 3, 1).reshape(-1, 5 + len(blueprint.classes)) for h in hs]
+            ).float()
+            for hs in (heads, targets)
+        )
         interest = theirs[:, 4].sigmoid()
         classes = (
             theirs[:, 5:].softmax(1) if blueprint.decoding == "region" else theirs[:, 5:].sigmoid()

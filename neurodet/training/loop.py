@@ -14,7 +14,6 @@ from torch import Tensor
 from neurodet import limits
 from neurodet.errors import NeurodetError
 from neurodet.models.detector import Detector, Watcher
-from neurodet.models.replay import Replayed
 from neurodet.progress import track
 from neurodet.threads import thread_count
 from neurodet.training.augment import Augmenter
@@ -26,7 +25,7 @@ from neurodet.training.sparsity import SynapticLoad
 Forward = Callable[[Watcher | None], list[Tensor]]
 """Runs the detector in training on the batch, with an optional watcher, and returns its heads."""
 Objective = Callable[[Forward, Tensor, Tensor], dict[str, Tensor]]
-"""From a forward pass, the pixels and the targets to named losses."""
+"""From a forward pass, the pixels and the objects to named losses."""
 
 WARMUP_STEPS = 100
 
@@ -59,8 +58,6 @@ class Trainer:
         self.optimizer = Optimizer(detector)
         self.average = copy.deepcopy(detector).eval().requires_grad_(False)
         self.epoch = 0
-        lone_gpu = self.cluster.device.type == "cuda" and self.cluster.world == 1
-        self.update = Replayed(self._update) if lone_gpu else self._update
 
     def epochs(self) -> Iterator[dict[str, float]]:
         """Train for the epochs that remain, and give the mean losses of each."""
@@ -80,33 +77,24 @@ class Trainer:
                 self.epoch += 1
                 yield dict(means)
 
-    def step(self, pixels: Tensor, targets: Tensor, step: int, steps: int) -> dict[str, float]:
+    def step(self, pixels: Tensor, objects: Tensor, step: int, steps: int) -> dict[str, float]:
         """Take step number `step` of `steps`. The rate rises briefly, then falls to zero."""
-        warmup = min(1, (step + 1) / min(WARMUP_STEPS, steps / 10))
-        rate = torch.tensor(self.recipe.rate * warmup * (1 - step / steps))
-        losses, gradient = self.update(pixels, targets, rate)
-        share = max(10 / (step + 10), min(1, 40 / steps))
-        torch._foreach_lerp_(_floats(self.average), _floats(self.detector), share)
-        if not math.isfinite(gradient):
+        losses = self._losses(pixels.to(self.cluster.device), objects.to(self.cluster.device))
+        torch.stack(list(losses.values())).sum().backward()
+        parameters = list(self.detector.parameters())
+        self.cluster.average([p.grad for p in parameters if p.grad is not None])
+        if not torch.nn.utils.clip_grad_norm_(parameters, 50.0, foreach=True).isfinite():
             raise NeurodetError(
                 f"the loss or its gradient is not a number in epoch {self.epoch + 1}; "
                 "try a lower learning rate"
             )
+        warmup = min(1, (step + 1) / min(WARMUP_STEPS, steps / 10))
+        self.optimizer.step(self.recipe.rate * warmup * (1 - step / steps))
+        share = max(10 / (step + 10), min(1, 40 / steps))
+        torch._foreach_lerp_(_floats(self.average), _floats(self.detector), share)
         return {name: loss.item() for name, loss in losses.items()}
 
-    def _update(self, *inputs: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """Change the weights, and return the losses and the length of their gradient."""
-        pixels, targets, rate = (tensor.to(self.cluster.device) for tensor in inputs)
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            losses = self._losses(pixels, targets)
-            torch.stack(list(losses.values())).sum().backward()
-        parameters = list(self.detector.parameters())
-        self.cluster.average([p.grad for p in parameters if p.grad is not None])
-        gradient = torch.nn.utils.clip_grad_norm_(parameters, 50.0, foreach=True)
-        self.optimizer.step(rate)
-        return {name: loss.detach() for name, loss in losses.items()}, gradient
-
-    def _losses(self, pixels: Tensor, targets: Tensor) -> dict[str, Tensor]:
+    def _losses(self, pixels: Tensor, objects: Tensor) -> dict[str, Tensor]:
         load = SynapticLoad(self.detector.blueprint)
         watchers: list[Watcher] = [load] if self.recipe.sparsity else []
 
@@ -118,7 +106,7 @@ class Trainer:
             with mixed_precision(pixels.device):
                 return self.detector(pixels, watch_all)
 
-        losses = self.objective(forward, pixels, targets)
+        losses = self.objective(forward, pixels, objects)
         return losses | ({"spikes": self.recipe.sparsity * load.total} if watchers else {})
 
     def state_dict(self) -> dict[str, Any]:

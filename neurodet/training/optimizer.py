@@ -34,9 +34,8 @@ class Optimizer:
         self.adam = torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
 
     @torch.no_grad()
-    def step(self, rate: Tensor) -> None:
-        recording = rate.is_cuda and torch.cuda.is_current_stream_capturing()
-        self.adam.param_groups[0].update(lr=ADAM_SHARE * rate, capturable=recording)
+    def step(self, rate: float) -> None:
+        self.adam.param_groups[0]["lr"] = ADAM_SHARE * rate
         self.adam.step()
         gradients = [_rows(weight.grad) for weight in self.filters]  # type: ignore[arg-type]
         torch._foreach_lerp_(self.momenta, gradients, 1 - MOMENTUM)
@@ -44,8 +43,7 @@ class Optimizer:
         for (outputs, inputs), alike in self.groups.items():
             rows = [_rows(self.filters[i]) for i in alike]
             direction = _orthogonal(torch.stack([gradients[i] for i in alike]))
-            stretch = max(1, outputs / inputs) ** 0.5
-            moved = torch.stack(rows).addcmul_(direction, rate, value=-stretch)
+            moved = torch.stack(rows).sub_(direction, alpha=rate * max(1, outputs / inputs) ** 0.5)
             torch._foreach_copy_(rows, F.normalize(moved, dim=2).unbind())
         for layer in self.detector.hidden:
             # Pooling ahead of batch norm is only the same as after it while its scale is positive.

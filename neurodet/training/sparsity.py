@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from neurodet.graph.blueprint import Blueprint
-from neurodet.graph.nodes import IMAGE, Conv, Node, Pool
+from neurodet.graph.nodes import IMAGE, Conv, Graph, Pool
 
 
 class SynapticLoad:
@@ -19,16 +19,19 @@ class SynapticLoad:
         if conv.sources[0] == IMAGE:
             return
         fan_out = conv.channels * conv.kernel**2 / conv.stride**2
-        parts = self.graph.parts(conv.sources[0])
-        gains = [_spikes_per_unit(self.graph[part]) for part in parts]
+        gains = _spikes_per_unit(self.graph, conv.sources[0])
         if set(gains) == {1}:
             spikes = counts.sum().float()
         else:
-            sums = counts.sum((0, 2, 3)).float().split([self.graph.channels[p] for p in parts])
-            spikes = torch.cat([gain * each for gain, each in zip(gains, sums, strict=True)]).sum()
+            spikes = (counts.sum((0, 2, 3)) * unit.new_tensor(gains)).sum()
         self.total = self.total + spikes * (fan_out / self.macs / len(counts))
 
 
-def _spikes_per_unit(node: Node) -> int:
-    """An average pool emits a sum, of 4 counts or about `kernel` times their mean."""
-    return max(4, node.kernel) if isinstance(node, Pool) and node.kind == "avg" else 1
+def _spikes_per_unit(graph: Graph, name: str) -> list[int]:
+    """Per channel: an average pool emits a sum, of 4 counts or about `kernel` times their mean."""
+    gains = []
+    for part in graph.parts(name):
+        node = graph[part]
+        averages = isinstance(node, Pool) and node.kind == "avg"
+        gains += [max(4, node.kernel) if averages else 1] * graph.channels[part]  # type: ignore[union-attr]
+    return gains

@@ -98,7 +98,7 @@ def train(
 def _objective(detector: Detector, teacher: str | Path | None) -> Objective:
     blueprint = detector.blueprint
     if teacher is None:
-        return lambda forward, _, targets: detection_loss(forward(None), targets, blueprint)
+        return lambda forward, _, objects: detection_loss(forward(None), objects, blueprint)
     guide = load_detector(teacher, size=blueprint.size)
     ours, theirs = (
         (d.graph.convs, d.blueprint.anchors, d.blueprint.classes) for d in (detector, guide)
@@ -136,7 +136,7 @@ def _first_weights(
             return detector
         detector = start.with_new_heads(detector, training.classes)
     batches = Batches(Augmenter(training, detector.blueprint, style), 16, seed=0)
-    objects = np.vstack([batches.scenes(i)[1] for i in range(40)])
+    objects = np.vstack([batches[i][1] for i in range(40)])
     if len(objects):
         anchors = fit_anchors(objects[:, 4:] - objects[:, 2:4], detector.blueprint.anchors)
         detector.blueprint = replace(detector.blueprint, anchors=anchors)
