@@ -1,12 +1,26 @@
 """The one exception that neurodet raises for anything a user can put right."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_NO_MEMORY = re.compile(
+    "out of memory|can't allocate memory|insufficient memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
+)
+
 
 class NeurodetError(Exception):
     """Bad input or a missing requirement. The message is one line and names the cause."""
+
+
+def unsupported(cause: str) -> NeurodetError:
+    """The refusal of a model, with the way on."""
+    return NeurodetError(
+        f"{cause}. Only plain convolutions, pools, upsampling and concats import, as in "
+        "YOLOv7-tiny and YOLO-LITE: give such weights, or train one on your data with "
+        "`neurodet train --model yolov7-tiny`"
+    )
 
 
 @contextmanager
@@ -20,10 +34,29 @@ def reading(path: Path, what: str) -> Iterator[None]:
     except NeurodetError as error:
         if str(path) in str(error):
             raise
-        raise NeurodetError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except FileNotFoundError as error:
         raise NeurodetError(f"{error.filename or path}: no such file") from None
     except Exception as error:
+        if lacks_memory(error):
+            raise NeurodetError(f"out of memory while reading {path}") from error
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = " ".join(cause.split())[:200] or type(error).__name__
         raise NeurodetError(f"{path} is not a readable {what}: {cause}") from error
+
+
+def lacks_memory(error: Exception) -> bool:
+    """PyTorch and OpenCV say so only in the words of their own exceptions."""
+    return isinstance(error, MemoryError) or bool(_NO_MEMORY.search(str(error)))
+
+
+@contextmanager
+def enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except NeurodetError:
+        raise
+    except Exception as error:
+        if not lacks_memory(error):
+            raise
+        raise NeurodetError("out of memory; try a smaller input size or batch") from error

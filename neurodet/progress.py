@@ -5,6 +5,8 @@ import sys
 from collections.abc import Generator, Iterable
 from typing import TypeVar
 
+from neurodet.text import printable
+
 T = TypeVar("T")
 
 
@@ -15,7 +17,7 @@ def leading() -> bool:
 
 def note(message: str) -> None:
     if leading():
-        print(message, file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 def track(
@@ -32,3 +34,9 @@ def track(
     console, divert = Console(stderr=True), sys.stdout.isatty()
     with Progress(console=console, transient=True, redirect_stdout=divert) as progress:
         yield from progress.track(items, total, description=description)
+
+
+def note_unused(file: object, **options: object) -> None:
+    """Say which of the options that were given have no effect on a file."""
+    for name in (name for name, value in options.items() if value):
+        note(f"--{name} does not apply to {file}, so it is not used")

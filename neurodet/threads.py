@@ -23,6 +23,10 @@ def thread_count() -> int:
         return 1
     if (setting := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return max(1, int(setting))
+    return core_count()
+
+
+def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -17,7 +17,7 @@ from common import print_table
 from timing import detectors, keep_freed_memory, pixels, spiking, timed
 
 import neurodet
-from neurodet.data.discover import open_dataset
+from neurodet.data.splits import open_dataset
 from neurodet.detection.sources import frames_of
 from neurodet.models import checkpoint
 from neurodet.showcase.scans import write_scans

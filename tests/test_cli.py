@@ -9,13 +9,11 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import cv2
 import numpy as np
 import pytest
 
 import neurodet
 from neurodet.backends.lava import compat
-from neurodet.data.video import Video, recording
 from neurodet.graph.architectures import yolo_lite
 from neurodet.models import checkpoint
 from neurodet.models.loading import load_detector
@@ -63,13 +61,30 @@ def test_a_corrupt_image_is_named_and_the_rest_are_kept(cli, demo_net, scans, tm
 
 def test_json_shapes_and_plain_output(cli, demo_net, scans):
     scores = json.loads(cli("eval", demo_net, "--data", scans, "--json")[1])
-    assert list(scores) == ["map50", "map50_95", "precision", "recall", "f1", "images", "per_class"]
+    assert list(scores) == [
+        "map50",
+        "map50_95",
+        "precision",
+        "recall",
+        "f1",
+        "images",
+        "per_class",
+        "classes_without_objects",
+    ]
     assert scores["map50"] > 0.9
     found = json.loads(cli("inspect", demo_net, "--json")[1])
     assert found["loihi"]["cores"] == sum(layer["cores"] for layer in found["layers"])
     assert "mAP@.5" in cli("eval", CHECKPOINT, "--data", scans)[1]
     assert "modelled" in cli("energy", demo_net, "--data", scans)[1]
     assert "latency" in cli("inspect", demo_net)[1] and "conv0" in cli("inspect", CHECKPOINT)[1]
+
+
+def test_the_timing_is_that_of_the_backend_and_has_units(cli, demo_net, monkeypatch):
+    monkeypatch.setattr(neurodet, "run", lambda *arguments, **options: [], raising=False)
+    stock = neurodet.inspect(demo_net)["loihi"]["latency"]
+    assert "exact, 4 steps a frame, a latency of 28 steps" in cli("run", demo_net, "a.png")[2]
+    errors = cli("run", demo_net, "a.png", "--backend", "netx")[2]
+    assert f"stock NetX layers, 1 step a frame, a latency of {stock} steps" in errors
 
 
 def test_export_prints_what_the_chips_widths_cost(cli, scans, tmp_path, monkeypatch):
@@ -87,44 +102,20 @@ def test_a_float_checkpoint_needs_data_to_export(cli, scans, tmp_path):
     assert code == 0 and "L=16" in out
 
 
-def test_a_video_is_read_and_written(cli, demo_net, tmp_path):
-    with recording(tmp_path / "in.avi", 10) as write:
-        for seed in range(5):
-            write(scan(seed)[0])
-    code, out, errors = cli(
-        "run", demo_net, tmp_path / "in.avi", "--save", tmp_path / "out.mp4", "--json"
-    )
-    assert code == 0 and all(frame["detections"] for frame in json.loads(out))
-    assert len(list(Video(tmp_path / "out.mp4"))) == 5 and "frames a second" in errors
-
-
-def test_a_camera_frame_is_answered_before_the_next_is_read(demo_net, tmp_path, monkeypatch):
-    with recording(tmp_path / "in.avi", 10) as write:
-        for seed in range(5):
-            write(scan(seed)[0])
-    expected = [frame.detections for frame in neurodet.watch(demo_net, tmp_path / "in.avi")]
-    camera = cv2.VideoCapture(str(tmp_path / "in.avi"))
-    monkeypatch.setattr(cv2, "VideoCapture", {0: camera}.get)
-    seen = [
-        (f.detections, camera.get(cv2.CAP_PROP_POS_FRAMES)) for f in neurodet.watch(demo_net, 0)
-    ]
-    assert seen == list(zip(expected, [1, 2, 3, 4, 5], strict=True))
-
-
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
         ("run NET missing.jpg --schedule slow", "slow"),
         ("run NET IMAGES --steps 7", "rate schedule"),
         ("run NET IMAGES --schedule rate --steps 100000", "4,096"),
-        ("run NET IMAGES --save IMAGES", "replace the images"),
+        ("run NET IMAGES --save IMAGES", "an input too"),
         ("run NET IMAGES --confidence 2", "from 0 to 1"),
         ("run NET IMAGES --per-layer", "per_layer"),
         ("run NET IMAGES --backend lava --host-layers 1", "host_layers"),
         ("run NET missing.mp4", "no such file"),
         ("run CKPT IMAGES --backend lava", "neurodet export"),
         ("run missing.pt IMAGES", "no such file"),
-        ("eval NET --data IMAGES", "no labels in its `val` split: YOLO labels need a data.yaml"),
+        ("eval NET --data IMAGES", "needs the names of its classes: put a classes.txt"),
         ("eval NET --data DATA --split test", "`test`"),
         ("export CKPT --size 100", "multiple of 32"),
         ("export CKPT --size 64000", "4,096"),

@@ -1,4 +1,4 @@
-"""Data sets and images as people really save them."""
+"""Label files, data sets and cost tables as people really save them."""
 
 import contextlib
 import json
@@ -7,18 +7,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
 import neurodet
 from neurodet.analysis.cost_table import read_prices
-from neurodet.data.discover import open_dataset
-from neurodet.data.images import read_image
+from neurodet.data.splits import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.models.darknet import import_darknet
-from neurodet.showcase.scans import scan
+from tests.datasets import BOX, XML, write
 from tests.test_importers import CFG
 
-BOX = pytest.approx((0.25, 0.5, 0.75, 1.0), abs=1e-3)
 YAML = "val: val/images\nnames: [gun, knife]\n"
 COCO = json.dumps(
     {
@@ -33,19 +30,6 @@ COCO = json.dumps(
         ],
     }
 )
-XML = """<annotation><size><width>40</width><height>20</height></size><object><name>knife</name>
-<difficult>1</difficult><bndbox><xmin>11</xmin><ymin>11</ymin><xmax>30</xmax><ymax>20</ymax></bndbox>
-</object></annotation>"""
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if content is None:
-            Image.new("RGB", (40, 20)).save(folder / name)
-        else:
-            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return folder
 
 
 def yolo(folder, labels="1 0.5 0.75 0.5 0.5\n", config=YAML, **more):
@@ -122,7 +106,7 @@ def test_coco_json_with_a_dummy_category(tmp_path):
 
 
 def test_voc_counts_pixels_from_one(tmp_path):
-    (label,) = open_dataset(voc(tmp_path)).samples[0].labels
+    (label,) = open_dataset(voc(tmp_path, XML.replace("t>0", "t>1"))).samples[0].labels
     assert (label.box, label.difficult) == (BOX, True)
 
 
@@ -142,53 +126,6 @@ def test_classes_are_matched_by_name(tmp_path):
     assert data.renumbered(["knife", "x", "gun"]).samples[0].labels[0].category == 0
     with pytest.raises(NeurodetError, match="model lacks: 'knife'"):
         data.renumbered(["gun", "blade"])
-
-
-PICTURE = Image.fromarray(scan(0)[0][40:])
-
-
-def turned(path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    PICTURE.rotate(90, expand=True).save(path, exif=exif, quality=98)
-
-
-@pytest.mark.parametrize(
-    ("name", "save"),
-    [
-        ("alpha.png", lambda path: PICTURE.convert("RGBA").save(path)),
-        ("palette.png", lambda path: PICTURE.quantize().save(path)),
-        ("cmyk.jpg", lambda path: PICTURE.convert("CMYK").save(path, quality=98)),
-        ("ré sumé.JPG", lambda path: PICTURE.save(path, quality=98)),
-        ("turned.jpg", turned),
-        ("turned.png", turned),
-    ],
-)
-def test_kinds_of_image_give_the_same_boxes(name, save, tmp_path, demo_net):
-    save(tmp_path / name)
-    model = neurodet.load(demo_net)
-    assert np.abs(read_image(tmp_path / name) - np.int32(PICTURE)).mean() < 3
-    found, expected = (sorted(d.box for d in model.detect(x, 0.6)[0]) for x in (tmp_path, PICTURE))
-    assert expected
-    np.testing.assert_allclose(found, expected, atol=10)
-
-
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
-def test_sixteen_bits_are_scaled_and_grey_becomes_rgb(suffix, tmp_path):
-    grey = np.asarray(PICTURE.convert("L"))
-    for values in (grey, grey.astype(np.uint16) * 257):
-        Image.fromarray(values).save(path := tmp_path / f"a{suffix}")
-        np.testing.assert_allclose(read_image(path), np.dstack([grey] * 3).astype(int), atol=1)
-
-
-def test_a_truncated_or_huge_image_is_refused(tmp_path):
-    PICTURE.save(path := tmp_path / "a.jpg")
-    path.write_bytes(path.read_bytes()[:3000])
-    with pytest.raises(NeurodetError, match="truncated"):
-        read_image(path)
-    Image.new("1", (20000, 20000)).save(path := tmp_path / "b.png")
-    with pytest.raises(NeurodetError, match="pixels"):
-        read_image(path)
 
 
 @pytest.mark.parametrize(
@@ -237,6 +174,16 @@ READERS = {
         ),
     ),
     "voc": (XML, lambda folder, text: open_dataset(voc(folder, text))),
+    "obj.data": (
+        "classes=2\nvalid=val/images\nnames=a.names",
+        lambda folder, text: open_dataset(
+            yolo(folder, **{"a.data": text, "a.names": "a\nb"}) / "a.data"
+        ),
+    ),
+    "opixray": (
+        "a.png knife 10 10 30 20\n",
+        lambda folder, text: open_dataset(write(folder, {"a.txt": text, "a.png": None})),
+    ),
     "cfg": (CFG, read_cfg),
     "costs": (
         "ann_mac,1\nsynaptic_op,2",

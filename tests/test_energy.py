@@ -13,7 +13,7 @@ from torch import nn
 import neurodet
 from neurodet.analysis.activity import measure
 from neurodet.analysis.operations import Work, comparator_work, schedule_work
-from neurodet.data.images import images_in
+from neurodet.data.listing import images_in
 from neurodet.detection.sources import frames_of
 from tests.conftest import ROOT
 from tests.networks import frames, integer_values, model_of, random_network, random_pixels

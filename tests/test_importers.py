@@ -14,7 +14,9 @@ from torch import nn
 import neurodet
 from neurodet.detection.decode import decode
 from neurodet.errors import NeurodetError
+from neurodet.graph.architectures import yolov7_tiny
 from neurodet.models import checkpoint
+from neurodet.models.detector import Detector, route
 from neurodet.models.loading import load_detector
 from neurodet.showcase.demo import CHECKPOINT
 from tests.networks import random_pixels
@@ -52,7 +54,7 @@ def test_darknet_weights_give_opencvs_outputs(assets):
 
 
 def test_other_layers_are_refused_by_name(assets):
-    with pytest.raises(NeurodetError, match="not supported: .*Shuffle_Block"):
+    with pytest.raises(NeurodetError, match="not supported: .*Shuffle_Block.*`neurodet train"):
         neurodet.load(assets / "weights" / "unsupported-yolov7-lite-t.pt")
 
 
@@ -127,7 +129,7 @@ def test_both_spellings_of_qcfs_load_and_export(pickled, tmp_path, threshold, le
 @pytest.mark.parametrize(
     ("act", "cause"),
     [
-        (lambda make: nn.SiLU(), "SiLU is not supported"),
+        (lambda make: nn.Mish(), "Mish is not supported: fine-tune"),
         (lambda make: make("IF", L=4), "threshold"),
         *(
             (
@@ -170,8 +172,57 @@ def test_a_state_dict_asks_for_its_names_and_then_loads(assets, tmp_path):
     with pytest.raises(NeurodetError, match="--names"):
         neurodet.load(path)
     path.with_suffix(".names").write_text("\n".join("abcdefghijkl"))
-    for ours, theirs in zip(*(neurodet.load(p).heads(PIXELS) for p in (path, source)), strict=True):
+    models = neurodet.load(path, activation="leaky"), neurodet.load(source)
+    for ours, theirs in zip(*(model.heads(PIXELS) for model in models), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def test_a_state_dict_asks_for_its_activation_and_then_uses_it(tmp_path):
+    torch.manual_seed(0)
+    detector, state = Detector(yolov7_tiny("ab", 64, 0.25)), {}
+    for i, node in enumerate(detector.graph.nodes):
+        if node.op == "conv":
+            nn.init.kaiming_normal_(detector[node.name].conv.weight)
+            parts = detector[node.name].state_dict().items()
+            state |= {f"model.{i}.{key.replace('norm', 'bn')}": value for key, value in parts}
+    for i, head in enumerate(detector.graph.heads):
+        state |= detector[head.name].conv.state_dict(prefix=f"model.77.m.{i}.")
+    state["model.77.anchor_grid"] = torch.ones(3, 1, 3, 1, 1, 2)
+    torch.save(state, path := tmp_path / "state.pt")
+    path.with_suffix(".names").write_text("a\nb")
+    with pytest.raises(NeurodetError, match="which activation"):
+        neurodet.load(path)
+
+    def plain(node, inputs):
+        if node.op not in ("conv", "head"):
+            return route(node, inputs)
+        layer = detector[node.name]
+        z = layer.conv(inputs[0])
+        return z if node.is_head else activation(z / (1 + 1e-3) ** 0.5)
+
+    for name, activation in (("silu", nn.SiLU()), ("relu", nn.ReLU())):  # noqa: B007
+        expected = detector.graph.run(torch.from_numpy(PIXELS) / 255, plain)
+        heads = neurodet.load(path, activation=name).heads(PIXELS)
+        for ours, theirs in zip(heads, expected, strict=True):
+            np.testing.assert_allclose(ours, theirs.detach(), atol=1e-4)
+    torch.save(state | {"model.3.attention.weight": torch.ones(1)}, path)
+    with pytest.raises(NeurodetError, match="no supported layer uses: model.3.attention"):
+        neurodet.load(path, activation="silu")
+
+
+def test_silu_comes_before_its_max_pool(pickled):
+    path, expected = pickled(lambda make: nn.SiLU())
+    np.testing.assert_allclose(neurodet.load(path).heads(PIXELS)[0], expected(nn.SiLU()), atol=1e-5)
+
+
+def test_a_checkpoint_that_fails_its_checksum_is_refused(scans, tmp_path):
+    content = bytearray(CHECKPOINT.read_bytes())
+    content[len(content) // 2] ^= 1
+    (tmp_path / "last.pt").write_bytes(content)
+    with pytest.raises(NeurodetError, match="damaged"):
+        neurodet.load(tmp_path / "last.pt")
+    with pytest.raises(NeurodetError, match="damaged"):
+        neurodet.train(scans, tmp_path, resume=True)
 
 
 @pytest.mark.parametrize("function", [os.system, os.mkdir, eval])
@@ -249,6 +300,15 @@ def test_darknet_batch_norm_equals_opencv(darknet):
     )
 
 
+def test_a_size_replaces_one_that_the_cfg_cannot_run_at(darknet, scans, tmp_path):
+    expected = neurodet.load(darknet, size=96).blueprint
+    darknet.with_suffix(".cfg").write_text(CFG.replace("=64", "=90"))
+    with pytest.raises(NeurodetError, match="90x90.*add --size 96"):
+        neurodet.load(darknet)
+    result = neurodet.convert(darknet, scans, tmp_path / "q.pt", size=96, epochs=0)
+    assert neurodet.load(result).blueprint == expected
+
+
 def test_a_cfg_as_windows_saves_it(darknet):
     expected = neurodet.load(darknet).blueprint
     text = (
@@ -264,6 +324,13 @@ def test_a_cfg_as_windows_saves_it(darknet):
         ("filters=4", "filters=5", "belongs to another cfg"),
         ("filters=4", "filters=900000000", "number of weights"),
         ("leaky", "mish", "mish"),
+        ("filters=4", "filters=4\nflipped=1", "flipped=1"),
+        ("filters=4", "filters=4\nantialiasing=1", "antialiasing=1"),
+        ("filters=4", "filters=4\nstride_x=2", "stride_x=2"),
+        ("filters=4", "filters=4\nnever_heard_of=1", "never_heard_of=1"),
+        ("size=2", "size=2\npadding=2", "padding=2"),
+        ("size=2", "size=2\nantialiasing=1", "antialiasing=1"),
+        ("num=1", "num=1\nbackground=1", "background=1"),
         ("[maxpool]", "[shortcut]", "shortcut"),
         ("classes=2", "classes=3", "7 channels"),
     ],

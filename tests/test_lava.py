@@ -36,9 +36,9 @@ def test_one_process_per_layer_streams_and_keeps_no_state(schedule):
     with model_of(network) as model:
         expected = list(model.outputs(IMAGES, "numpy", **how))
         assert_same(model.outputs(IMAGES, "lava", per_layer=True, **how), expected)
-        worker = model._running["lava"][1].worker
+        worker = model._own[1]["lava"][1].worker
         assert_same(model.outputs(IMAGES[2:3], "lava", per_layer=True, **how), expected[2:3])
-        assert model._running["lava"][1].worker is worker
+        assert model._own[1]["lava"][1].worker is worker
 
 
 @pytest.mark.parametrize("count", [2, 3, None])

@@ -7,16 +7,24 @@ import pytest
 from tests.conftest import ROOT
 
 ORDER = [
-    *("errors", "limits", "files", "progress", "threads"),
+    *("errors", "limits", "text", "arguments", "files", "progress", "threads", "jit", "devices"),
     *("graph", "data", "detection", "models", "training", "quantization", "netx", "backends"),
     *("lava", "tasks", "analysis", "showcase", "__init__", "cli", "__main__"),
 ]
 HOMES = {
-    "torch": ("models", "training", "quantization", "backends/portable", "backends/cuda"),
+    "av": ("data/video", "data/recording"),
+    "torch": (
+        "devices",
+        "models",
+        "training",
+        "quantization",
+        "backends/portable",
+        "backends/cuda",
+    ),
     "triton": ("backends/cuda",),
     "lava": ("backends/lava",),
     "brian2": ("backends/brian",),
-    "numba": ("detection", "models/pooling", "backends/native"),
+    "numba": ("jit", "detection", "models/pooling", "backends/native"),
     "typer": ("cli",),
 }
 SOURCES = sorted((ROOT / "neurodet").rglob("*.py"))

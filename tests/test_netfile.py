@@ -1,6 +1,6 @@
 """The `.net` file: our reader, untouched NetX, and the files of earlier releases."""
 
-import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,21 +8,25 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import neurodet
 from neurodet.backends.lava import compat
 from neurodet.errors import NeurodetError
+from neurodet.files import Output
 from neurodet.netx.chip import cores
 from neurodet.netx.comparators import comparator_form
-from neurodet.netx.file import NetFile
+from neurodet.netx.file import NETWORK, NetFile
 from tests.conftest import ROOT
 from tests.networks import model_of, random_network, random_pixels
 
 FIXTURES = Path(__file__).parent / "fixtures"
+SOUND = model_of(random_network(1, chain=True)).file.content
 
 
 def written(network, path):
-    NetFile.of(network, path).save()
+    Output(path, NETWORK).write(NetFile.of(network, path).content)
     return path
 
 
@@ -130,22 +134,33 @@ def test_a_bad_file_is_refused_with_its_cause(damage, cause, tmp_path):
         neurodet.load(path)
 
 
+@settings(max_examples=60)
+@given(st.floats(0, 1, exclude_max=True), st.sampled_from([1, 64, 4096]))
+def test_damage_to_any_byte_is_refused(tmp_path, place, length):
+    content = bytearray(SOUND)
+    start = int(place * (len(content) - length))
+    content[start : start + length] = bytes(255 - byte for byte in content[start : start + length])
+    (path := tmp_path / "a.net").write_bytes(content)
+    with pytest.raises(NeurodetError, match="damaged|not a readable"):
+        neurodet.load(path)
+
+
+@pytest.mark.parametrize(("old", "layer"), [(False, "conv0"), (False, "head11"), (True, "conv0")])
+def test_a_zeroed_bias_is_refused_even_in_a_file_without_a_checksum(old, layer, demo_net, tmp_path):
+    with h5py.File(
+        path := shutil.copy(FIXTURES / "v1.net" if old else demo_net, tmp_path), "r+"
+    ) as file:
+        file[f"neurodet/layers/{layer}/bias"][1] = 0
+    with pytest.raises(NeurodetError, match="damaged"):
+        neurodet.load(path)
+    assert neurodet.verify(path, against=[]).differences
+
+
 def test_a_truncated_file_is_refused(tmp_path):
     path = written(random_network(1), tmp_path / "a.net")
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(NeurodetError, match="truncated"):
         neurodet.load(path)
-
-
-def test_a_full_disk_leaves_the_previous_file(tmp_path, monkeypatch):
-    def full(descriptor):
-        raise OSError(28, "No space left on device")
-
-    before = written(random_network(1), tmp_path / "a.net").read_bytes()
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match="No space"):
-        written(random_network(2), tmp_path / "a.net")
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [before]
 
 
 def deploy(*arguments):

@@ -19,6 +19,7 @@ from neurodet.backends.lava.client import Worker
 from neurodet.backends.lava.specs import SpikingSpec, StockSpec
 from neurodet.errors import NeurodetError
 from neurodet.graph.schedule import Schedule
+from tests.conftest import ROOT
 from tests.networks import model_of, random_network, random_pixels
 
 NETWORK, PIXELS = random_network(11, 2, chain=True), random_pixels(0, 2)
@@ -137,6 +138,34 @@ def test_thirty_runs_after_torch_threads_leak_no_descriptor():
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     assert max(counts) <= counts[0]
+
+
+FORK = """
+import os, sys
+import numpy as np
+import neurodet
+from tests.networks import random_pixels
+
+model, pixels = neurodet.load(sys.argv[1]), random_pixels(0, 4, 64, 64)
+expected = model.heads(pixels)[0]
+
+def check(*frames):
+    for backend in ("lava", "native"):
+        (heads,) = model.heads(pixels[[*frames]], backend=backend)
+        np.testing.assert_array_equal(heads, expected[[*frames]])
+
+check(0)
+if not os.fork():
+    check(1, 2)
+    model.close()
+    sys.exit()
+assert os.wait()[1] == 0
+check(3)
+"""
+
+
+def test_a_fork_starts_its_own_backend_and_leaves_the_parents_alone(demo_net):
+    subprocess.run([sys.executable, "-c", FORK, demo_net], cwd=ROOT, check=True, timeout=200)
 
 
 def test_an_abandoned_stream_does_not_spoil_the_next():

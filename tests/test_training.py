@@ -5,13 +5,14 @@ import json
 import socket
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
 
 import neurodet
-from neurodet.data.discover import open_dataset
+from neurodet.data.splits import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.architectures import yolo_lite, yolov7_tiny
 from neurodet.models import checkpoint
@@ -19,10 +20,12 @@ from neurodet.models.loading import load_detector
 from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import write_scans
 from neurodet.training import train as training
+from neurodet.training.anchors import sample_sizes
 from neurodet.training.augment import Augmenter, guess_style
 from neurodet.training.batches import Batches
 from neurodet.training.calibration import sample_pixels
 from neurodet.training.start import fresh
+from tests.datasets import write
 from tests.networks import random_pixels
 
 SMALL = {"model": "yolo-lite", "width": 0.25, "size": 64, "batch": 4}
@@ -131,7 +134,7 @@ def test_convert_distils_without_labels(architecture, scans, tmp_path):
 
 def test_a_stopped_conversion_goes_on_only_as_the_same_job(scans, tmp_path, monkeypatch, capsys):
     def convert(name, seed=0):
-        path = neurodet.convert(CHECKPOINT, scans, tmp_path / name, size=64, epochs=3, seed=seed)
+        path = neurodet.convert(CHECKPOINT, scans, tmp_path / name, size=128, epochs=3, seed=seed)
         return weights(path), "Going on after epoch 1" in capsys.readouterr().err
 
     def killed(message):
@@ -167,6 +170,17 @@ def test_calibration_keeps_most_of_the_published_detector(assets, tmp_path):
     weights, data = assets / "weights" / "yolo-lite-voc.weights", assets / "data" / "voc2007"
     scores = neurodet.export(weights, tmp_path / "a.net", data=data).scores
     assert scores["checkpoint"] > 0.42 and scores["cpu"] > 0.85 * scores["checkpoint"]
+
+
+def test_anchors_are_sampled_from_no_more_boxes_than_they_need(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = "".join(f"0 {x} {y} 0.05 0.1\n" for x, y in rng.uniform(0.2, 0.8, (5000, 2)))
+    data = open_dataset(write(tmp_path, {"a.png": None, "a.txt": rows, "classes.txt": "thing"}))
+    augment = Augmenter(data, yolo_lite(data.classes, 160), "none")
+    counted = Mock(wraps=augment, dataset=data)
+    sizes = sample_sizes(counted)
+    assert counted.call_count == 16 and 20_000 <= len(sizes) <= 40_000
+    np.testing.assert_allclose(sizes, np.broadcast_to([8, 16], sizes.shape), atol=1e-3)
 
 
 def test_turned_scans_keep_tight_boxes(scans):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from neurodet.analysis.comparison import Row
+from neurodet.netx import seal
 from neurodet.netx.comparators import comparator_form
-from neurodet.netx.file import NetFile
+from neurodet.netx.file import DAMAGED, NetFile
 
 
 def consistency(file: NetFile) -> list[Row]:
@@ -33,6 +34,8 @@ def consistency(file: NetFile) -> list[Row]:
                     else ""
                 )
                 row.first = f"layer {node}{channel}: {path}{index} does not follow from /neurodet"
+    if seal.intact(file.content) is False:
+        rows[""] = Row("file", "stored", "checksum", 1, differing=1, first=f"{file.path} {DAMAGED}")
     return list(rows.values())
 
 

@@ -10,15 +10,16 @@ import yaml
 
 from neurodet.analysis.prices import Prices
 from neurodet.errors import NeurodetError, reading
+from neurodet.text import read_text
 
 
 def read_prices(path: Path) -> Prices:
     """A table of items and picojoules: a YAML or JSON mapping, or a CSV file."""
     with reading(path, "cost table"):
         if path.suffix.lower() in (".yaml", ".yml", ".json"):
-            rows = list(yaml.load(path.read_bytes(), yaml.BaseLoader).items())
+            rows = list(yaml.load(read_text(path), yaml.BaseLoader).items())
         else:
-            rows = _csv_rows(path.read_text("utf-8-sig"))
+            rows = _csv_rows(read_text(path))
         items, table = [field.name for field in fields(Prices)], {}
         for name, text in rows:
             item = name.strip().lower()

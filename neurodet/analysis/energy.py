@@ -13,9 +13,10 @@ from neurodet.analysis.activity import Activity, measure
 from neurodet.analysis.cost_table import read_prices
 from neurodet.analysis.operations import Work, comparator_work, effective_ops, schedule_work
 from neurodet.analysis.prices import PRICES, Prices
+from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
 from neurodet.data.dataset import Dataset
-from neurodet.data.discover import open_dataset
+from neurodet.data.splits import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.network import Network
 from neurodet.graph.nodes import IMAGE
@@ -135,6 +136,7 @@ class Energy:
         }
 
 
+@public
 def energy(
     model: ModelOrPath,
     data: str | Path,
@@ -147,7 +149,15 @@ def energy(
     `steps` counts `rate` at that T on every image. `costs` adds the prices in a table.
     """
     prices = PRICES | ({"custom": read_prices(Path(costs))} if costs else {})
-    detector, images = spiking(model), open_dataset(data, split, labelled=False)
+    return energy_on(spiking(model), open_dataset(data, split, labelled=False), steps, prices)
+
+
+def energy_on(
+    detector: SpikingModel,
+    images: Dataset,
+    steps: int | None = None,
+    prices: dict[str, Prices] = PRICES,
+) -> Energy:
     network, graph = detector.network, detector.network.graph
     rate = detector.schedule("rate", steps)
     unreadable: dict[Path, str] = {}
@@ -174,7 +184,7 @@ def energy(
 def _frames(
     model: SpikingModel, images: Dataset, unreadable: dict[Path, str]
 ) -> Iterator[np.ndarray]:
-    files = [sample.image for sample in images.samples]
+    files = images.images
     for file, fitted in zip(track(files, "Counting spikes"), model.fitted(files), strict=True):
         if isinstance(fitted, NeurodetError):
             unreadable[file] = str(fitted)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
+from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
 from neurodet.graph.nodes import Conv
 from neurodet.graph.schedule import SCHEDULES
@@ -16,6 +17,7 @@ from neurodet.tasks.loading import ModelOrPath, opened
 NOTE = "Cores and chips are estimates. Nothing here has run on a Loihi chip."
 
 
+@public
 def inspect(model: ModelOrPath) -> dict[str, Any]:
     """A description made of plain values, as `inspect --json` prints it."""
     detector = opened(model)

@@ -11,18 +11,20 @@ import numpy as np
 from PIL import Image
 
 from neurodet.analysis import plots
-from neurodet.analysis.energy import NOTE, Energy, energy
+from neurodet.analysis.energy import NOTE, Energy, energy_on
 from neurodet.analysis.inspection import inspect
+from neurodet.arguments import public
 from neurodet.backends.lava import compat
 from neurodet.backends.model import SpikingModel
-from neurodet.data.discover import open_dataset
 from neurodet.data.images import read_image
+from neurodet.data.splits import open_dataset
 from neurodet.detection.drawing import annotated
 from neurodet.detection.evaluation import evaluate
 from neurodet.detection.sources import frames_of
-from neurodet.files import atomic, check_output
+from neurodet.files import Kind, Output, claim
 from neurodet.tasks.loading import ModelOrPath, spiking
 
+PAGE = Kind("a neurodet report", (b"neurodet report</title>",), (".html", ".htm"))
 SAMPLES = 8
 AGREEMENT_IMAGES = 2
 RASTER_STEPS = 16
@@ -49,20 +51,27 @@ class Report:
         return [f"{row.backend} differs from native" for row in self.agreement if row.differing]
 
 
+@public
 def report(
     model: ModelOrPath,
     data: str | Path,
-    out: str | Path = "report.html",
+    out: str | Path | None = None,
     split: str = "val",
     caption: str = "",
+    *,
+    force: bool = False,
 ) -> Report:
-    """Write the page. Without labels it has no scores. `caption` says what the data is."""
-    detector, out = spiking(model), Path(out)
-    check_output(out, detector.file.path, Path(data))
+    """Write the page, by default to `report.html`. `caption` says what the data is.
+
+    Without labels it has no scores.
+    """
+    detector = spiking(model)
+    output = page_output(out, detector.file.path, Path(data), split, force)
+    claim([output], [detector.file.path, data])
     dataset = open_dataset(data, split, labelled=False)
     scores = evaluate(detector, dataset) if dataset.labelled else None
-    costs = energy(detector, data, split)
-    files = [sample.image for sample in dataset.subset(SAMPLES).samples]
+    costs = energy_on(detector, dataset)
+    files = dataset.subset(SAMPLES).images
     fitted = zip(files, detector.fitted(files), strict=True)
     files = [file for file, result in fitted if isinstance(result, tuple)]
     agreement = _agreement(detector, files[:AGREEMENT_IMAGES])
@@ -79,6 +88,7 @@ def report(
         for f, found in zip(files, detector.detect(files), strict=True)
     )
 
+    part = "all images" if dataset.split is None else f"{dataset.split} split"
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("neurodet.analysis", "."),
         autoescape=True,
@@ -86,7 +96,7 @@ def report(
     )
     page = templates.get_template("report.html").render(
         name=detector.file.path.name,
-        caption=caption or f"{Path(data).absolute().name}, {split} split",
+        caption=caption or f"{Path(data).absolute().name}, {part}",
         model=inspect(detector),
         scores=scores,
         samples=[
@@ -99,10 +109,17 @@ def report(
         raster_steps=RASTER_STEPS,
         energy=costs,
         note=NOTE,
+        stamp=output.stamp,
     )
-    with atomic(out) as draft:
-        draft.write_text(page, "utf-8", "replace")
-    return Report(out, agreement, costs)
+    output.write(page.encode("utf-8", "replace"))
+    return Report(output.path, agreement, costs)
+
+
+def page_output(
+    out: str | Path | None, network: Path, data: Path, split: str, force: bool
+) -> Output:
+    source = network, data, split
+    return Output(Path(out or "report.html"), PAGE, force, source, named_by_user=bool(out))
 
 
 def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:

@@ -10,13 +10,15 @@ import numpy as np
 from neurodet.analysis.comparison import Row, Verification
 from neurodet.analysis.consistency import consistency
 from neurodet.analysis.stimuli import stimuli
+from neurodet.arguments import public
 from neurodet.backends.base import Job
 from neurodet.backends.lava import compat
 from neurodet.backends.model import SpikingModel
-from neurodet.data.images import expand
+from neurodet.data.listing import expand
 from neurodet.detection.sources import frames_of
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import IMAGE, Conv
+from neurodet.netx.file import NETWORK, NetFile
 from neurodet.progress import track
 from neurodet.tasks.loading import ModelOrPath, spiking
 from neurodet.threads import batched
@@ -28,9 +30,10 @@ SAMPLE_SYNAPSES = 15_000_000
 BRIAN_IMAGES = 2
 
 
+@public
 def verify(
     model: ModelOrPath,
-    images: Iterable[str | Path] = (),
+    images: str | Path | Iterable[str | Path] = (),
     against: Sequence[str] | str | None = None,
     every_neuron: bool = False,
     steps: int | None = None,
@@ -39,9 +42,11 @@ def verify(
 
     `against` defaults to all the references that are installed. `steps` is T for `rate`.
     """
+    if isinstance(model, str | Path) and Path(model).suffix.lower() in NETWORK.suffixes:
+        model = SpikingModel(NetFile.read(Path(model)))  # unchecked, so as to find the damage
     detector, result = spiking(model), Verification()
     references = _references(against, result.notes)
-    files = expand(map(Path, [images] if isinstance(images, str | Path) else images))
+    files = expand([images] if isinstance(images, str | Path) else images)
     frames = partial(frames_of, files, detector.blueprint) if files else stimuli(detector).__iter__
     count = len(files) or len(list(frames()))
     if not files:
@@ -75,7 +80,7 @@ def _references(against: Sequence[str] | str | None, notes: list[str]) -> Sequen
         notes.append(f"Lava is not installed, so it was left out; add it with: {compat.INSTALL}")
         return ["brian2"]
     names = [name.strip() for name in against.split(",")] if isinstance(against, str) else against
-    if unknown := [name for name in names if name not in SCHEDULES]:
+    if unknown := [name for name in names if name not in list(SCHEDULES)]:
         raise NeurodetError(
             f"cannot verify against {unknown[0]!r}: choose from {', '.join(SCHEDULES)}"
         )

@@ -12,7 +12,12 @@ from neurodet.backends.arrays import ArrayStepper
 from neurodet.backends.base import Job, Outputs
 from neurodet.backends.circuit import gather
 from neurodet.backends.direct import DirectBackend
+from neurodet.backends.parts import Part
+from neurodet.devices import usable_gpu
+from neurodet.errors import lacks_memory
 from neurodet.graph.nodes import IMAGE
+from neurodet.progress import note
+from neurodet.text import first_line
 from neurodet.threads import batched
 
 CUDA_BATCH, CUDA_BATCH_NEURONS = 32, 200_000_000
@@ -24,14 +29,12 @@ R = TypeVar("R")
 class TorchBackend(DirectBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        cuda = torch.cuda.is_available()
-        self.stepper: ArrayStepper
-        if cuda and find_spec("triton") and torch.cuda.get_device_capability() >= (8, 0):
-            from neurodet.backends.cuda import CudaStepper
-
-            self.stepper = CudaStepper(self.part, "cuda")
-        else:
-            self.stepper = ArrayStepper(self.part, torch, device="cuda" if cuda else "cpu")
+        cuda = usable_gpu()
+        self.stepper = (
+            best_stepper(self.part, "cuda")
+            if cuda
+            else ArrayStepper(self.part, torch, device="cpu")
+        )
         self.batch = max(1, min(CUDA_BATCH, CUDA_BATCH_NEURONS // job.neurons)) if cuda else 1
         self.replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
         self.recordings: dict[int, Callable[[Tensor], dict[str, Tensor]]] = {}
@@ -62,6 +65,22 @@ class TorchBackend(DirectBackend):
         for step in range(self.part.job.schedule.steps):
             heads = self.stepper.advance(step, {} if step else {IMAGE: pixels})
         return heads
+
+
+def best_stepper(part: Part, device: str) -> ArrayStepper:
+    """Our own kernel, if the GPU suits it and Triton can build it, which takes a C compiler."""
+    try:
+        if find_spec("triton") and torch.cuda.get_device_capability() >= (8, 0):
+            from neurodet.backends.cuda import CudaStepper
+
+            stepper = CudaStepper(part, device)
+            stepper.advance(0, {IMAGE: np.zeros((1, *part.port_shape(IMAGE)), np.uint8)})
+            return stepper
+    except Exception as error:
+        if lacks_memory(error):
+            raise
+        note(f"Triton cannot build its kernel, so plain PyTorch runs: {first_line(error)}")
+    return ArrayStepper(part, torch, device=device)
 
 
 def recorded(run: Callable[[Tensor], R], example: Tensor) -> Callable[[Tensor], R]:

@@ -72,10 +72,15 @@ def energy(
 
 
 def inspect(
-    model: o.ModelFile, json: o.Json = False, cfg: o.Cfg = None, names: o.Names = None
+    model: o.ModelFile,
+    json: o.Json = False,
+    cfg: o.Cfg = None,
+    names: o.Names = None,
+    size: o.Size = None,
+    activation: o.Activation = None,
 ) -> None:
     """Describe a model, and how an exported one fits Loihi 2."""
-    found = neurodet.inspect(neurodet.load(model, cfg, names))
+    found = neurodet.inspect(neurodet.load(model, cfg, names, size=size, activation=activation))
     if json:
         say_json(found)
         return
@@ -110,11 +115,14 @@ def _print_integers(found: dict[str, Any], rows: list[list[Any]]) -> None:
         + (
             "It fits the chip's widths."
             if chip["fits"]
-            else "For a chip, export with --target loihi."
+            else "Some ranges exceed the chip's widths: export with --target loihi."
         )
     )
     timings = [[name, *timing.values()] for name, timing in found["schedules"].items()]
-    table(["schedule", "steps a frame", "latency"], [*timings, ["stock NetX", 1, chip["latency"]]])
+    table(
+        ["schedule", "steps a frame", "latency in steps"],
+        [*timings, ["stock NetX", 1, chip["latency"]]],
+    )
     say()
     options = [[n, *option.values()] for n, option in enumerate(chip["with_host_layers"][:4])]
     table(["layers on the host", "neurons", "synapses", "cores", "chips"], options)
@@ -124,22 +132,24 @@ def _print_integers(found: dict[str, Any], rows: list[list[Any]]) -> None:
 def report(
     file: o.NetFile,
     data: o.Images,
-    out: Annotated[Path, Option("--out", "-o", help="The page to write.")] = Path("report.html"),
+    out: Annotated[Path | None, Option("--out", "-o", help="[default: report.html]")] = None,
     split: o.Split = "val",
+    force: o.Force = False,
 ) -> None:
     """Write an HTML page on accuracy, spikes and energy."""
-    result = neurodet.report(file, data, out, split)
+    result = neurodet.report(file, data, out, split, force=force)
     say(f"Wrote {result.path}")
     fail_on([*result.energy.unreadable, *result.disagreements])
 
 
 def demo(
     out: Annotated[Path, Option(help="The folder for all that it makes.")] = Path("runs/demo"),
+    force: o.Force = False,
 ) -> None:
     """Try it all on a bundled detector and synthetic scans."""
     from neurodet.backends.lava.compat import INSTALL
 
-    result = neurodet.demo(out)
+    result = neurodet.demo(out, force=force)
     say()
     say(f"Synthetic scans, detected on the {result.backend} backend (see {result.pictures}):")
     for each in result.results:

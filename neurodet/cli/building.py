@@ -38,6 +38,8 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on from last.pt in --out.")] = False,
     cfg: o.Cfg = None,
     names: o.Names = None,
+    init_activation: o.Activation = None,
+    force: o.Force = False,
 ) -> None:
     """Train a detector on labelled images."""
     say(f"Wrote {neurodet.train(**o.given(**locals()))}")
@@ -59,6 +61,8 @@ def convert(
     seed: o.Seed = None,
     cfg: o.Cfg = None,
     names: o.Names = None,
+    activation: o.Activation = None,
+    force: o.ForceResult = False,
 ) -> None:
     """Turn a float detector into a QCFS one."""
     say(f"Wrote {neurodet.convert(**o.given(**locals()))}")
@@ -79,6 +83,8 @@ def export(
     levels: Annotated[int | None, Option(help="L for float weights.  [default: 16]")] = None,
     cfg: o.Cfg = None,
     names: o.Names = None,
+    activation: o.Activation = None,
+    force: o.ForceResult = False,
 ) -> None:
     """Quantize a checkpoint and write it as a NetX file."""
     result = neurodet.export(**o.given(**locals()))
@@ -90,4 +96,4 @@ def export(
     elif target == "loihi":
         say("Add --data to measure what that costs in mAP")
     for name, score in result.scores.items():
-        say(f"  {name if name == 'checkpoint' else f'integers for {name}':20}{score:.3f}")
+        say(f"  {f'integers for {name}' if name in result.errors else name:20}{score:.3f}")

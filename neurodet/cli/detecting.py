@@ -8,6 +8,7 @@ from typer import Argument, Option
 import neurodet
 from neurodet.cli import options as o
 from neurodet.cli.printing import detections, fail_on, say, say_json, table
+from neurodet.data.listing import VIDEO_SUFFIXES
 from neurodet.errors import NeurodetError
 from neurodet.progress import note
 
@@ -34,18 +35,19 @@ def run(
     json: o.Json = False,
     cfg: o.Cfg = None,
     names: o.Names = None,
+    size: o.Size = None,
+    activation: o.Activation = None,
+    force: o.Force = False,
 ) -> None:
     """Detect objects in images, a video or a camera."""
-    from neurodet.data.video import live_source
-
-    how = o.execution(locals()) | o.given(save=save, confidence=confidence, iou=iou)
-    live = [source for source in map(live_source, sources) if source is not None]
+    how = o.execution(locals()) | o.given(save=save, confidence=confidence, iou=iou, force=force)
+    live = [source for source in map(_live_source, sources) if source is not None]
     if (live or show) and not len(live) == len(sources) == 1:
         raise NeurodetError("give one video or camera on its own; only those can be shown")
-    with neurodet.load(model, cfg, names) as detector:
-        _announce(detector, schedule, steps)
+    with neurodet.load(model, cfg, names, size=size, activation=activation) as detector:
+        _announce(detector, backend, schedule, steps, host_layers)
         if live:
-            _print_video(neurodet.watch(detector, live[0], show=show, **how), sources[0], json)
+            _print_video(neurodet.watch(detector, live[0], show=show, **how), live[0], json)
             return
         results, problems = [], []
         for result in neurodet.run(detector, sources, **how):
@@ -60,10 +62,17 @@ def run(
     fail_on(problems)
 
 
-def _print_video(frames: Any, source: Path, json: bool) -> None:
+def _live_source(path: Path) -> Path | int | None:
+    """What `watch` takes, if this names a video file or a camera's number."""
+    if str(path).isdecimal() and not path.exists():
+        return int(str(path))
+    return path if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir() else None
+
+
+def _print_video(frames: Any, source: Path | int, json: bool) -> None:
     from neurodet.tasks.running import Result
 
-    results, rate = [], 0.0
+    results, rate, damage = [], 0.0, None
     try:
         for frame in frames:
             name, rate = f"{source}#{frame.number}", frame.rate
@@ -71,11 +80,19 @@ def _print_video(frames: Any, source: Path, json: bool) -> None:
                 results.append(Result(Path(name), frame.detections).to_json())
             elif frame.detections:
                 detections(name, frame.detections)
+    except KeyboardInterrupt:
+        if isinstance(source, Path):  # only for a camera is Ctrl-C the normal end
+            raise
+    except NeurodetError as error:
+        if not rate:
+            raise
+        damage = str(error)
     finally:
         frames.close()
     note(f"{rate:.0f} frames a second")
     if json:
         say_json(results)
+    fail_on([damage])
 
 
 def evaluate(
@@ -90,16 +107,19 @@ def evaluate(
     json: o.Json = False,
     cfg: o.Cfg = None,
     names: o.Names = None,
+    size: o.Size = None,
+    activation: o.Activation = None,
 ) -> None:
     """Score a model: mAP, precision, recall and F1."""
     how = o.execution(locals())
-    with neurodet.load(model, cfg, names) as detector:
-        _announce(detector, schedule, steps)
+    with neurodet.load(model, cfg, names, size=size, activation=activation) as detector:
+        _announce(detector, backend, schedule, steps, host_layers)
         scores = neurodet.evaluate(detector, data, split, **how)
     if json:
         say_json(scores.to_json())
     else:
-        table(["class", "AP@.5"], scores.per_class.items())
+        unscored = dict.fromkeys(scores.classes_without_objects, "no objects")
+        table(["class", "AP@.5"], (scores.per_class | unscored).items())
         say()
         means = {"images": scores.images, "mAP@.5": scores.map50, "mAP@.5:.95": scores.map50_95}
         means |= {"precision": scores.precision, "recall": scores.recall, "F1": scores.f1}
@@ -107,6 +127,12 @@ def evaluate(
     fail_on(scores.unreadable)
 
 
-def _announce(detector: Any, schedule: str | None, steps: int | None) -> None:
-    if hasattr(detector, "schedule"):
-        note(f"Schedule: {detector.schedule(schedule, steps).describe(detector.blueprint.graph)}")
+def _announce(
+    detector: Any,
+    backend: str | None,
+    schedule: str | None,
+    steps: int | None,
+    host_layers: int | None,
+) -> None:
+    if hasattr(detector, "timing"):
+        note(f"Schedule: {detector.timing(backend, schedule, steps, host_layers or 0)}")

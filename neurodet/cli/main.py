@@ -6,7 +6,8 @@ import sys
 import typer
 
 from neurodet.cli import analysing, building, detecting
-from neurodet.errors import NeurodetError
+from neurodet.errors import NeurodetError, enough_memory
+from neurodet.text import printable
 
 app = typer.Typer(
     help="YOLO detectors as exact integer spiking networks, for Lava and Loihi.",
@@ -27,13 +28,13 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # its failures become our own one line
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="neurodet", standalone_mode=False))
+        with enough_memory():
+            arguments = sys.argv[1:] or ["--help"]
+            sys.exit(app(arguments, prog_name="neurodet", standalone_mode=False))
     except (typer.Abort, KeyboardInterrupt):
         sys.exit(130)
-    except MemoryError:
-        sys.exit("error: out of memory; try a smaller input size or batch")
     except (NeurodetError, OSError) as error:
-        sys.exit(f"error: {' '.join(str(error).splitlines())}")
+        sys.exit(f"error: {printable(' '.join(str(error).splitlines()))}")
     except Exception as error:
         if not hasattr(error, "format_message"):  # which Typer's usage errors have
             raise

@@ -11,13 +11,24 @@ ModelFile = Annotated[
 ]
 NetFile = Annotated[Path, Argument(metavar="FILE", help="An exported .net file.")]
 Data = Annotated[
-    Path, Option(help="A data.yaml, a COCO JSON file, a VOC folder, or a folder with one.")
+    Path, Option(help="A data.yaml, an obj.data, a COCO JSON file, or a labelled folder.")
 ]
 Images = Annotated[Path, Option(help="A data set, or a plain folder of images.")]
-Split = Annotated[str, Option(help="The part of the data to use.")]
+Split = Annotated[str, Option(help="The part of the data to use: train, val, test or holdout.")]
 Cfg = Annotated[Path | None, Option(help="The Darknet cfg, if it is not beside the weights.")]
 Names = Annotated[
     Path | None, Option(help="Class names, one a line, if they are not beside the weights.")
+]
+Activation = Annotated[
+    Literal["leaky", "relu", "silu"] | None,
+    Option(help="What a bare state dict was trained with."),
+]
+Force = Annotated[
+    bool, Option("--force", help="Replace a file that is not this command's own earlier output.")
+]
+ForceResult = Annotated[
+    bool,
+    Option("--force", help="Replace a file that is not its own output, or write a useless result."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON alone.")]
 

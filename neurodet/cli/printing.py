@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from neurodet.progress import leading
+from neurodet.text import printable
 
 if TYPE_CHECKING:
     from neurodet.analysis.energy import Energy
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def say(line: str = "") -> None:
-    """Print one line. Control characters in users' names stay text."""
+    """Print one line."""
     if leading():
-        print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line))
+        print(printable(line))
 
 
 def say_json(value: Any) -> None:
@@ -65,7 +66,7 @@ def energy_summary(energy: "Energy") -> None:
 def fail_on(problems: Iterable[str | None]) -> None:
     """Name the inputs that were left out, and exit with 1 if there are any."""
     if found := [problem for problem in problems if problem]:
-        print(*(f"error: {problem}" for problem in found), sep="\n", file=sys.stderr)
+        print(*(f"error: {printable(problem)}" for problem in found), sep="\n", file=sys.stderr)
         raise typer.Exit(1)
 
 

@@ -1,61 +1,73 @@
-"""COCO JSON data sets, as COCO itself and Roboflow lay them out."""
+"""COCO JSON data sets, as COCO itself, Roboflow, CVAT and Label Studio lay them out."""
 
 import json
-import math
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from neurodet.data.dataset import Dataset, Label, Sample, clipped
+from neurodet.data.dataset import Dataset
+from neurodet.data.finder import Finder
+from neurodet.data.markings import Mark, Marking, declared_size, placed
 from neurodet.errors import NeurodetError, reading
+from neurodet.text import read_text
 
 
-def read_coco(path: Path) -> Dataset:
+def read_coco(path: Path, finder: Finder) -> Dataset:
     with reading(path, "COCO JSON file"):
-        content = json.loads(path.read_bytes())
-        annotations = content["annotations"]
-        categories = _categories(content["categories"], {a["category_id"] for a in annotations})
-        index = {category["id"]: i for i, category in enumerate(categories)}
+        content = json.loads(read_text(path))
+        annotations = content.get("annotations", [])
+        names = _names(content["categories"], {a["category_id"] for a in annotations})
         images = {image["id"]: image for image in content["images"]}
-        labels = defaultdict(list)
+        if len(images) < len(content["images"]):
+            raise NeurodetError(
+                "two of its images share an id, so their boxes cannot be told apart"
+            )
+        marks = defaultdict(list)
         for annotation in annotations:
             image, category = annotation["image_id"], annotation["category_id"]
-            if image not in images or category not in index:
+            if image not in images or category not in names:
                 raise NeurodetError(
                     f"annotation {annotation.get('id')} refers to image {image!r} and category "
                     f"{category!r}, but the file does not list both"
                 )
-            labels[image].append(_label(annotation, images[image], index[category]))
-        files = {key: image["file_name"].replace("\\", "/") for key, image in images.items()}
-        folder = _image_folder(path, next(iter(files.values()), ""))
-        samples = (Sample(folder / files[key], tuple(dict.fromkeys(labels[key]))) for key in files)
-        return Dataset(tuple(str(category["name"]) for category in categories), tuple(samples))
+            marks[image].append(_mark(annotation, names[category]))
+        files = finder.images([image["file_name"] for image in images.values()], _bases(path))
+        markings = [
+            Marking(path, file, marks[key], declared_size(image.get("width"), image.get("height")))
+            for (key, image), file in zip(images.items(), files, strict=True)
+        ]
+        classes = tuple(dict.fromkeys(names.values()))
+        return Dataset(classes, tuple(placed(markings, classes, finder.notes)))
 
 
-def _categories(listed: list[dict[str, Any]], used: set[int]) -> list[dict[str, Any]]:
-    """The real classes: Roboflow adds a category that is only the parent of the others."""
+def _names(listed: list[dict[str, Any]], used: set[int]) -> dict[Any, str]:
+    """The real classes by id: Roboflow adds a category that is only the parent of the others."""
+    if len({category["id"] for category in listed}) < len(listed):
+        raise NeurodetError("two of its categories share an id")
     parents = {c.get("supercategory") for c in listed if int(c["id"])}
     real = (c for c in listed if int(c["id"]) or c["id"] in used or c["name"] not in parents)
-    return sorted(real, key=lambda category: int(category["id"]))
+    return {c["id"]: str(c["name"]) for c in sorted(real, key=lambda c: int(c["id"]))}
 
 
-def _label(annotation: dict[str, Any], image: dict[str, Any], category: int) -> Label:
-    width, height = float(image["width"]), float(image["height"])
-    if not 0 < min(width, height) <= max(width, height) < math.inf:
-        raise NeurodetError(f"image {image['id']} has a size of {width:g}x{height:g}")
+def _mark(annotation: dict[str, Any], name: str) -> Mark:
+    if len(annotation["bbox"]) != 4:
+        raise NeurodetError(
+            f"the bbox of annotation {annotation.get('id')} must be x, y, width and height, with "
+            "any angle in degrees as `rotation`"
+        )
     x, y, w, h = map(float, annotation["bbox"])
-    box = clipped(x / width, y / height, (x + w) / width, (y + h) / height)
     pieces = annotation.get("segmentation")
-    points = pieces[0] if isinstance(pieces, list) and len(pieces) == 1 else []
-    polygon = tuple((x / width, y / height) for x, y in zip(points[::2], points[1::2], strict=True))
-    return Label(category, box, polygon, crowd=bool(int(annotation.get("iscrowd", 0))))
+    points = [*map(float, pieces[0])] if isinstance(pieces, list) and len(pieces) == 1 else []
+    polygon = tuple(zip(points[::2], points[1::2], strict=True))
+    mark = Mark(name, (x, y, x + w, y + h), polygon, crowd=bool(int(annotation.get("iscrowd", 0))))
+    attributes = annotation.get("attributes")
+    extras = attributes | annotation if isinstance(attributes, dict) else annotation
+    return mark.rotated(float(extras.get("rotation") or 0))
 
 
-def _image_folder(path: Path, example: str) -> Path:
+def _bases(path: Path) -> list[Path]:
     """Images lie beside the file, or in a folder named like `instances_val2017.json` ends."""
     here, split = path.absolute().parent, path.stem.rpartition("_")[2]
     names = ("", split, f"images/{split}", "images", "data")
-    for folder in (base / name for base in (here, here.parent) for name in names):
-        if (folder / example).exists():
-            return folder
-    raise NeurodetError(f"its image {example} is not beside it, nor under `{split}` or `images`")
+    folders = (base / name for base in (here, here.parent) for name in names)
+    return [folder for folder in folders if folder.is_dir()]

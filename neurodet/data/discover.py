@@ -1,57 +1,72 @@
 """From the path that a user gives to the reader for its format."""
 
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from neurodet.data.coco import read_coco
-from neurodet.data.dataset import Dataset, Sample, spellings
-from neurodet.data.images import images_in
-from neurodet.data.voc import read_voc
+from neurodet.data.dataset import Dataset
+from neurodet.data.finder import Finder
+from neurodet.data.folders import LIST_FOLDERS, read_folder
+from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, splits_in
 from neurodet.data.yolo import read_yolo
 from neurodet.errors import NeurodetError
+from neurodet.text import count, some
 
-LABEL_FILES = "YOLO labels need a data.yaml with train, val and names, and VOC's go in Annotations"
-
-
-def open_dataset(path: str | Path, split: str = "val", *, labelled: bool = True) -> Dataset:
-    """Read one split of a `data.yaml`, a COCO JSON file, a VOC folder, or a folder with one.
-
-    With `labelled=False` a plain folder of images serves too. A JSON file that is named
-    directly is a split in itself.
-    """
-    dataset = _read(Path(path), split)
-    if not dataset.samples:
-        raise NeurodetError(f"{path} has no images in its `{split}` split")
-    if labelled and not dataset.labelled:
-        hint = "" if dataset.classes else f": {LABEL_FILES}"
-        raise NeurodetError(f"{path} has no labels in its `{split}` split{hint}")
-    return dataset
+ASIDE = ("annotations", "annotation", "labels", "cfg")
+"""A file in a folder of such a name describes the folder above it."""
 
 
-def open_images(path: str | Path) -> Dataset:
-    """Images to calibrate or distil on: the training split, so that no score is flattered."""
-    return open_dataset(path, "train", labelled=False)
-
-
-def _read(path: Path, split: str) -> Dataset:
+def read_split(path: Path, split: str) -> Dataset:
+    """One split, or all of some data that has none. A JSON file that is named has none."""
     if not path.exists():
         raise NeurodetError(f"{path}: no such file or folder")
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return read_yolo(path, split)
-    if path.suffix.lower() == ".json":
-        return read_coco(path)
-    if not path.is_dir():
-        raise NeurodetError(f"{path} is not a data.yaml, a COCO JSON file or a folder")
-    if configs := _visible(path, "data.yaml") or _visible(path, "*.yaml", "*.yml"):
-        return read_yolo(_only(configs, path), split)
-    if folders := _visible(path, "JPEGImages", "*/JPEGImages", "VOCdevkit/*/JPEGImages"):
-        return read_voc(_only(folders, path).parent, split)
-    if configs := _visible(path, "*/data.yaml"):
-        return read_yolo(_only(configs, path), split)
-    if files := [file for file in _visible(path, "*.json", "*/*.json") if _is_coco(file)]:
-        return read_coco(_only(_of_split(files, path, split), path))
-    splits = [path / name for name in spellings(split) if (path / name).is_dir()]
-    return Dataset((), tuple(map(Sample, images_in(splits[0] if splits else path))))
+    source = _source(path, split) if path.is_dir() else path
+    finder = Finder(_home(source, path), split)
+    if source.is_dir():
+        dataset = read_folder(source, split, finder)
+    elif source.suffix.lower() in (".yaml", ".yml", ".data"):
+        dataset = replace(read_yolo(source, split, finder), split=split)
+    elif source.suffix.lower() == ".json":
+        whole = source == path or not _names(source, path, split)
+        dataset = replace(read_coco(source, finder), split=None if whole else split)
+    else:
+        raise NeurodetError(f"{path} is not a data.yaml, an obj.data, a COCO JSON file or a folder")
+    if not dataset.samples:
+        where = f" in its `{split}` split" if dataset.split else ""
+        raise MissingSplitError(". ".join([f"{path} has no images{where}", *finder.notes]))
+    if missing := [image for image in dataset.images if not os.path.exists(image)]:  # noqa: PTH110
+        finder.notes.append(f"Cannot find {count(len(missing), 'image')}: {some(missing)}")
+    return replace(dataset, notes=tuple(finder.notes))
+
+
+def _source(folder: Path, split: str) -> Path:
+    """The file that describes the data in a folder, or else the folder of its images and labels."""
+    for patterns in (
+        ["data.yaml"],
+        ["*.yaml", "*.yml"],
+        ["JPEGImages", "*/JPEGImages", "VOCdevkit/*/JPEGImages"],
+        ["*/data.yaml"],
+        ["*.data", "data/*.data"],
+    ):
+        if found := _visible(folder, *patterns):
+            only = _only(found, folder)
+            return only.parent if only.name == "JPEGImages" else only
+    if files := [file for file in _visible(folder, "*.json", "*/*.json") if _is_coco(file)]:
+        return _only(_of_split(files, folder, split), folder)
+    return folder
+
+
+def _home(source: Path, given: Path) -> Path:
+    """The folder under which all the data's files lie."""
+    if source.is_dir():
+        nearby = (source.absolute(), source.absolute().parent)
+        return next((p.parent for p in nearby if p.name in LIST_FOLDERS), source)
+    if given.is_dir():
+        return given
+    above = source.absolute().parent
+    return above.parent if above.name.lower() in ASIDE else source.parent
 
 
 def _visible(folder: Path, *patterns: str) -> list[Path]:
@@ -59,20 +74,23 @@ def _visible(folder: Path, *patterns: str) -> list[Path]:
 
 
 def _is_coco(file: Path) -> bool:
-    return b'"categories"' in file.read_bytes()
+    content = file.read_bytes().replace(b"\0", b"")  # so that UTF-16 is refused, not passed over
+    return b'"categories"' in content and b'"images"' in content
+
+
+def _names(file: Path, folder: Path, split: str) -> bool:
+    name = str(file.relative_to(folder))
+    return meaning(split) in splits_in(name) or split in re.findall("[a-z]+", name.lower())
 
 
 def _of_split(files: list[Path], folder: Path, split: str) -> list[Path]:
-    """The files whose path names the split, or a lone file whose path names none."""
-
-    def words(file: Path) -> set[str]:
-        return set(re.findall("[a-z]+", str(file.relative_to(folder)).lower()))
-
-    if named := [file for file in files if words(file) & set(spellings(split))]:
-        return [file for file in named if "instances" in words(file)] or named
-    if len(files) == 1 and not words(files[0]) & {"train", "test", *spellings("val")}:
+    """The files whose path names the split, or all if none names any."""
+    if named := [file for file in files if _names(file, folder, split)]:
+        return [file for file in named if "instances" in file.name.lower()] or named
+    plain = [file for file in files if not splits_in(str(file.relative_to(folder)))]
+    if plain == files:
         return files
-    raise NeurodetError(f"{folder} has no `{split}` split; to use {files[0]}, name that file")
+    raise NoSplitError(f"{folder} has no `{split}` split; to use {(plain or files)[0]}, name it")
 
 
 def _only(candidates: list[Path], folder: Path) -> Path:

@@ -1,103 +1,85 @@
-"""YOLO data sets: a `data.yaml`, and a text file of boxes or polygons for each image."""
+"""YOLO data sets: a `data.yaml` or Darknet's `obj.data`, which names the classes and the splits."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from neurodet.data.dataset import Dataset, Label, Sample, clipped, spellings
-from neurodet.data.images import images_in
+from neurodet import limits
+from neurodet.data.classes import numbered, read_classes
+from neurodet.data.dataset import Dataset, Sample
+from neurodet.data.finder import Finder, portable
+from neurodet.data.listing import images_in
+from neurodet.data.rows import read_yolo_rows
+from neurodet.data.split_names import MissingSplitError, NoSplitError, spellings
 from neurodet.errors import NeurodetError, reading
+from neurodet.text import read_lines, read_text
 
-SLACK = 0.05
-"""How far outside 0..1 a coordinate may stray before it is taken for pixels."""
+Config = dict[str, Any]
 
 
-def read_yolo(path: Path, split: str) -> Dataset:
-    with reading(path, "data.yaml"):
-        # The base loader keeps every scalar as text, so a class named `no` or `01` survives.
-        config = yaml.load(path.read_bytes(), yaml.BaseLoader)
-        if not isinstance(config, dict):
-            raise NeurodetError("it should map `names`, `train` and `val` to values")
-        classes = _classes(config)
+def read_yolo(path: Path, split: str, finder: Finder) -> Dataset:
+    darknet = path.suffix.lower() == ".data"
+    with reading(path, "Darknet data file" if darknet else "data.yaml"):
+        config = _darknet_config(path) if darknet else _yaml_config(path)
+        bases = list(dict.fromkeys([path.parent / portable(config.get("path", "")), path.parent]))
+        bases += [finder.folder] if darknet else []
+        classes = _classes(config, finder, bases)
         entries = next((config[name] for name in spellings(split) if config.get(name)), None)
         if entries is None:
-            raise NeurodetError(f"it has no `{split}` split: add a line `{split}: FOLDER`")
-        root = path.parent / _portable(config.get("path", ""))
+            raise NoSplitError(f"it has no `{split}` split")
         entries = entries if isinstance(entries, list) else [entries]
-        images = [image for entry in entries for image in _images(entry, root, path.parent)]
-    return Dataset(classes, tuple(Sample(image, _labels(image, len(classes))) for image in images))
+        images = [image for entry in entries for image in _images(entry, finder, bases)]
+        keypoint_values = math.prod(map(int, config.get("kpt_shape") or [0]))
+    files = finder.labels(images, [".txt"])
+    finder.note_orphans(files)
+    labels = {i: read_yolo_rows(file, len(classes), keypoint_values) for i, file in files.items()}
+    return Dataset(classes, tuple(Sample(image, labels.get(image, ())) for image in images))
 
 
-def read_labels(path: Path, classes: int) -> tuple[Label, ...]:
-    """The objects in one label file. A repeated row counts once."""
-    labels = []
-    with reading(path, "label file"):
-        for number, line in enumerate(path.read_text("utf-8-sig").splitlines(), 1):
-            try:
-                labels += [_label(line.split(), classes)] if line.strip() else []
-            except (ValueError, NeurodetError) as error:
-                raise NeurodetError(f"{path}, line {number}: {error}") from None
-    return tuple(dict.fromkeys(labels))
+def _yaml_config(path: Path) -> Config:
+    # The base loader keeps every scalar as text, so a class named `no` or `01` survives.
+    config = yaml.load(read_text(path), yaml.BaseLoader)
+    if not isinstance(config, dict):
+        raise NeurodetError("it should map `names`, `train` and `val` to values")
+    return {key: value for key, value in config.items() if value not in ("null", "~", "None")}
 
 
-def _label(fields: list[str], classes: int) -> Label:
-    category, *values = map(float, fields)
-    if not (category.is_integer() and 0 <= category < classes):
-        raise ValueError(f"class {fields[0]} is not one of 0 to {classes - 1}")
-    if len(values) < 4 or len(values) % 2:
-        raise ValueError(f"expected a class and then a box or a polygon, not {len(fields)} values")
-    if stray := [value for value in values if not -SLACK <= value <= 1 + SLACK]:
-        raise ValueError(f"{stray[0]:g} is outside 0 to 1: divide pixels by the image's size")
-    if len(values) == 4:
-        x, y, w, h = values
-        return Label(int(category), clipped(x - w / 2, y - h / 2, x + w / 2, y + h / 2))
-    xs, ys = values[0::2], values[1::2]
-    box = clipped(min(xs), min(ys), max(xs), max(ys))
-    return Label(int(category), box, tuple(zip(xs, ys, strict=True)))
+def _darknet_config(path: Path) -> Config:
+    pairs = (line.partition("=") for line in read_lines(path) if line[0] not in "#;")
+    config = {key.strip(): value.strip() for key, _, value in pairs}
+    return config | {"nc": config.get("classes")}
 
 
-def _classes(config: dict[str, Any]) -> tuple[str, ...]:
-    names = config["names"]
+def _classes(config: Config, finder: Finder, bases: list[Path]) -> tuple[str, ...]:
+    names, declared = config.get("names"), config.get("nc")
+    if not (names or declared):
+        raise NeurodetError("it gives neither the `names` of its classes nor their number")
+    if not names:
+        limits.check("the number of classes", int(declared or 0), limits.CLASSES)
+        return numbered(int(declared or 0))
+    if isinstance(names, str):
+        if not (file := finder.find(names, bases)):
+            raise NeurodetError(f"`names` must be a list of classes or a file, and {names} is not")
+        names = list(read_classes(file))
     if isinstance(names, dict):
-        numbered = {int(number): name for number, name in names.items()}
-        if sorted(numbered) != list(range(len(numbered))):
+        by_number = {int(number): name for number, name in names.items()}
+        if sorted(by_number) != list(range(len(by_number))):
             raise NeurodetError("`names` must number the classes from 0 without gaps")
-        names = [numbered[number] for number in sorted(numbered)]
-    if not (isinstance(names, list) and names and all(isinstance(n, str) for n in names)):
+        names = [by_number[number] for number in sorted(by_number)]
+    if not all(isinstance(name, str) for name in names):
         raise NeurodetError("`names` must be a list or a numbered mapping of class names")
-    if float(config.get("nc") or len(names)) != len(names):
-        raise NeurodetError(f"`nc` is {config['nc']}, but `names` has {len(names)} classes")
+    if float(declared or len(names)) != len(names):
+        raise NeurodetError(f"it declares {declared} classes, but `names` has {len(names)}")
     return tuple(names)
 
 
-def _portable(entry: str) -> Path:
-    return Path(entry.strip().replace("\\", "/")).expanduser()
-
-
-def _images(entry: str, root: Path, home: Path) -> list[Path]:
-    relative = _portable(entry)
-    # Roboflow writes `../train/images` for a folder beside the file, and `path:` often names
-    # the place where the data set was made. What lies beside the file is tried first for `..`,
-    # lest a neighbouring data set be read.
-    beside = home.joinpath(*(part for part in relative.parts if part != ".."))
-    places = [beside, root / relative] if root == home else [root / relative, beside]
-    place = next((place for place in places if place.exists()), None)
-    if place is None:
-        raise NeurodetError(f"{root / relative} does not exist")
+def _images(entry: str, finder: Finder, bases: list[Path]) -> list[Path]:
+    """The images of a folder, or of a file that lists them."""
+    if not (place := finder.find(entry, bases)):
+        raise MissingSplitError(f"{entry} was not found, as written or under {finder.folder}")
     if place.is_dir():
-        return images_in(place)
-    lines = [_portable(line) for line in place.read_text("utf-8-sig").splitlines() if line.strip()]
-    return [
-        place.parent / line if (place.parent / line).exists() else root / line for line in lines
-    ]
-
-
-def _labels(image: Path, classes: int) -> tuple[Label, ...]:
-    """From the image's twin under `labels` in place of the last `images`, or else beside it."""
-    beside = image.with_suffix(".txt")
-    above, found, below = beside.absolute().as_posix().rpartition("/images/")
-    for file in (Path(f"{above}/labels/{below}"), beside) if found else (beside,):
-        if file.exists():
-            return read_labels(file, classes)
-    return ()
+        return images_in(place, finder.notes)
+    with reading(place, "list of images"):
+        return finder.images(read_lines(place), [place.parent, *bases])

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import register_jitable
 
 from neurodet.graph.blueprint import Blueprint
+from neurodet.jit import cached_njit
 
 LARGEST_LOGIT = 20.0
 """`geometry` takes none beyond this, either way."""
@@ -46,7 +46,7 @@ def decode(heads: Sequence[np.ndarray], blueprint: Blueprint, floor: float = 0.0
     return np.concatenate(rows)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _rows(
     grid: np.ndarray, anchors: np.ndarray, stride: float, region: bool, least: float
 ) -> np.ndarray:

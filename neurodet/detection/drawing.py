@@ -5,9 +5,11 @@ import zlib
 from collections.abc import Iterable
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
+from neurodet.detection.fonts import lettering
 from neurodet.detection.model import Detection
+from neurodet.text import printable
 
 
 def annotated(
@@ -15,9 +17,10 @@ def annotated(
 ) -> Image.Image:
     picture = Image.fromarray(pixels)
     scale = max(1.0, max(picture.size) / 480)
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(round(12 * scale))
+    draw = ImageDraw.Draw(picture)
 
     def tag(x: float, y: float, text: str, colour: tuple[int, ...]) -> None:
+        text, font = lettering(printable(text), round(12 * scale))
         _, _, width, height = draw.textbbox((0, 0), text, font)
         x, y = max(0, min(x, picture.width - width - 4)), max(0, y - height - 2)
         draw.rectangle((x, y, x + width + 4, y + height + 2), colour)

@@ -11,14 +11,17 @@ from neurodet.detection.selection import Boxes, Selection
 from neurodet.errors import NeurodetError
 from neurodet.progress import track
 
-SCORED = Selection(confidence=0.001, most=100, every_class=True)
+SCORED = Selection(confidence=0.001, every_class=True)
+COCO_BOXES = 100
 
 Outcome = tuple[Sample, Boxes] | str
 """A sample with its boxes, or why it could not be read."""
 
 
-def outcomes(model: Model, samples: tuple[Sample, ...], **how: Any) -> list[Outcome]:
-    results = model.find([sample.image for sample in samples], SCORED, **how)
+def outcomes(
+    model: Model, samples: tuple[Sample, ...], selection: Selection, **how: Any
+) -> list[Outcome]:
+    results = model.find([sample.image for sample in samples], selection, **how)
     return [
         str(found)
         if isinstance(found, NeurodetError)
@@ -32,7 +35,7 @@ def evaluate(
 ) -> Scores:
     """Score a model. `collect` may spread the images over several processes."""
     dataset = dataset.renumbered(model.classes)
-    results = collect(model, dataset.samples, **how)
+    results = collect(model, dataset.samples, replace(SCORED, most=most_boxes(dataset)), **how)
     unreadable = tuple(result for result in results if isinstance(result, str))
     pairs = [result for result in results if not isinstance(result, str)]
     if not any(not label.ignored for sample, _ in pairs for label in sample.labels):
@@ -41,13 +44,18 @@ def evaluate(
     return replace(score(Dataset(dataset.classes, samples), boxes), unreadable=unreadable)
 
 
+def most_boxes(dataset: Dataset) -> int:
+    """COCO's limit for an image, unless that would leave objects out of reach."""
+    crowded = max(len(sample.labels) for sample in dataset.samples)
+    return COCO_BOXES if crowded <= COCO_BOXES else 3 * crowded
+
+
 def labelled_by(model: Model, images: Dataset) -> Dataset:
     """The images, with the model's confident detections as their labels."""
     samples = []
-    for result in outcomes(model, images.samples):
+    for result in outcomes(model, images.samples, Selection(every_class=True)):
         if not isinstance(result, str):
             sample, boxes = result
-            sure = boxes.scores > Selection.confidence
-            found = zip(boxes.categories[sure].tolist(), boxes.corners[sure].tolist(), strict=True)
+            found = zip(boxes.categories.tolist(), boxes.corners.tolist(), strict=True)
             samples.append(Sample(sample.image, tuple(Label(k, tuple(box)) for k, box in found)))
     return Dataset(model.classes, tuple(samples))

@@ -32,12 +32,15 @@ class Scores:
     """Each class's precision at `RECALLS`."""
     f1_curve: np.ndarray
     """The mean F1 at `CONFIDENCES`."""
+    classes_without_objects: tuple[str, ...]
+    """They cannot be scored, so the means leave them out."""
     unreadable: tuple[str, ...] = ()
     """Why each image that was left out could not be read."""
 
     def to_json(self) -> dict[str, Any]:
         keys = ("map50", "map50_95", "precision", "recall", "f1", "images", "per_class")
-        return {key: getattr(self, key) for key in keys}
+        unscored = {"classes_without_objects": list(self.classes_without_objects)}
+        return {key: getattr(self, key) for key in keys} | unscored
 
 
 def score(dataset: Dataset, detections: Sequence[Boxes]) -> Scores:
@@ -75,6 +78,7 @@ def score(dataset: Dataset, detections: Sequence[Boxes]) -> Scores:
         per_class={name: float(curve[0].mean()) for name, curve in curves.items()},
         pr_curves={name: curve[0] for name, curve in curves.items()},
         f1_curve=f1,
+        classes_without_objects=tuple(name for name in dataset.classes if name not in curves),
     )
 
 

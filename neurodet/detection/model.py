@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 
 from neurodet import limits
+from neurodet.arguments import public
 from neurodet.detection.resize import Placement, fit
 from neurodet.detection.selection import Boxes, Selection, select
-from neurodet.detection.sources import Source, each, pixels_of
+from neurodet.detection.sources import Source, as_array, deferred, each, snapshot
 from neurodet.errors import NeurodetError
 from neurodet.graph.blueprint import Blueprint
 from neurodet.threads import batched, parallel_map, thread_count
@@ -75,9 +76,10 @@ class Model(ABC):
     def classes(self) -> tuple[str, ...]:
         return self.blueprint.classes
 
-    def heads(self, pixels: np.ndarray, **how: Any) -> list[np.ndarray]:
+    @public
+    def heads(self, pixels: Any, **how: Any) -> list[np.ndarray]:
         """From uint8 RGB [N, 3, H, W] to float32 [N, anchors·(5+classes), h, w], finest first."""
-        pixels = np.asarray(pixels)
+        pixels = as_array(pixels)
         if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3:
             raise NeurodetError(
                 f"pixels must be uint8 [N, 3, H, W], not {pixels.dtype} {list(pixels.shape)}"
@@ -92,6 +94,7 @@ class Model(ABC):
                 head[i] = values
         return heads
 
+    @public
     def detect(
         self,
         images: Source | Iterable[Source],
@@ -108,12 +111,14 @@ class Model(ABC):
             results.append(self.named(found.boxes))
         return results
 
+    def spikes(self, image: Source, **how: Any) -> dict[str, np.ndarray]:
+        """Each layer's spikes for one image, as uint8 [steps, channels, height, width]."""
+        raise NeurodetError("only a spiking network has spikes: make one with `neurodet export`")
+
     def find(
         self, images: Iterable[Source], selection: Selection, **how: Any
     ) -> Iterator[Found | NeurodetError]:
         """Stream results in order. An unreadable image gives its error, and the rest go on."""
-        if not (0 <= selection.confidence <= 1 and 0 <= selection.iou <= 1):
-            raise NeurodetError("confidence and iou must be from 0 to 1")
         threads = thread_count()
         if isinstance(images, Sequence) and len(images) >= RUN * threads and self.reentrant(**how):
             runs = parallel_map(
@@ -154,10 +159,11 @@ class Model(ABC):
     def fitted(self, images: Iterable[Source]) -> Iterator[Fitted | NeurodetError]:
         """Each image as the network sees it, or why it cannot be read."""
 
-        def fit_or_fail(image: Source) -> Fitted | NeurodetError:
+        def fit_or_fail(pixels: Callable[[], np.ndarray]) -> Fitted | NeurodetError:
             try:
-                return fit(pixels_of(image), self.blueprint.size, self.blueprint.resize)
+                return fit(pixels(), self.blueprint.size, self.blueprint.resize)
             except NeurodetError as error:
                 return error
 
-        return parallel_map(fit_or_fail, images, thread_count())
+        held = map(deferred if isinstance(images, Sequence) else snapshot, images)
+        return parallel_map(fit_or_fail, held, thread_count())

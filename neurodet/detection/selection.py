@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from neurodet.detection.decode import decode
+from neurodet.errors import NeurodetError
 from neurodet.graph.blueprint import Blueprint
-
-MOST_CANDIDATES = 1000
+from neurodet.jit import cached_njit
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,14 @@ class Selection:
     confidence: float = 0.25
     iou: float = 0.45
     """A box that overlaps a better one of its class by more than this is dropped."""
-    most: int = 300
+    most: int | None = None
+    """How many of the best to keep, if not all."""
     every_class: bool = False
     """Let a YOLOv7 box count for each class above `confidence`, as a region box always does."""
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.confidence <= 1 and 0 <= self.iou <= 1):
+            raise NeurodetError("confidence and iou must be from 0 to 1")
 
 
 def select(heads: Sequence[np.ndarray], blueprint: Blueprint, selection: Selection) -> Boxes:
@@ -43,34 +47,39 @@ def select(heads: Sequence[np.ndarray], blueprint: Blueprint, selection: Selecti
         passing &= table == table.max(1, keepdims=True)
     places = np.flatnonzero(passing)
     scores = table.take(places)
-    best = np.argsort(-scores, kind="stable")[:MOST_CANDIDATES]
+    best = np.argsort(-scores, kind="stable")
     which, categories = np.divmod(places[best], table.shape[1])
-    corners, kept = _suppress(rows, which, categories, float(selection.iou), selection.most)
+    most = min(len(best), selection.most or len(best))
+    corners, kept = _suppress(rows, which, categories, float(selection.iou), most)
     return Boxes(corners, scores[best[kept]], categories[kept])
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def _suppress(
     rows: np.ndarray, which: np.ndarray, categories: np.ndarray, iou: float, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The corners and positions of the first `most` candidates that no better one overlaps.
 
-    Each is compared only with those kept so far, which is ten times faster than OpenCV.
+    Each is compared only with those of its class that are kept so far. They form a chain, from
+    the class's `latest` through `earlier` to -1.
     """
     corners, kept, n = np.empty((most, 4)), np.empty(most, np.int64), 0
+    latest, earlier = np.full(rows.shape[1], -1), np.empty(most, np.int64)
     for i in range(len(which)):
         x, y, w, h = rows[which[i], :4]
         x1, y1, x2, y2 = x - w / 2, y - h / 2, x + w / 2, y + h / 2
-        for j in range(n):
-            if categories[kept[j]] == categories[i]:
-                left, top, right, bottom = corners[j]
-                shared = max(0, min(x2, right) - max(x1, left))
-                shared *= max(0, min(y2, bottom) - max(y1, top))
-                if shared > iou * (w * h + (right - left) * (bottom - top) - shared):
-                    break
-        else:
+        j = latest[categories[i]]
+        while j >= 0:
+            left, top, right, bottom = corners[j]
+            shared = max(0, min(x2, right) - max(x1, left))
+            shared *= max(0, min(y2, bottom) - max(y1, top))
+            if shared > iou * (w * h + (right - left) * (bottom - top) - shared):
+                break
+            j = earlier[j]
+        if j < 0:
             corners[n, 0], corners[n, 1], corners[n, 2], corners[n, 3] = x1, y1, x2, y2
-            kept[n], n = i, n + 1
+            kept[n], earlier[n], latest[categories[i]] = i, latest[categories[i]], n
+            n += 1
             if n == most:
                 break
     return corners[:n], kept[:n]

@@ -1,14 +1,18 @@
 """From what users pass as an image to pixels, and to the network's frames."""
 
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from neurodet.data.images import expand, read_image
+from neurodet.data.images import from_pillow, read_image
+from neurodet.data.listing import expand
 from neurodet.detection.resize import fit
-from neurodet.errors import NeurodetError
+from neurodet.errors import NeurodetError, reading
 from neurodet.graph.blueprint import Blueprint
 from neurodet.threads import parallel_map, thread_count
 
@@ -26,24 +30,44 @@ def frames_of(images: Iterable[Source], blueprint: Blueprint) -> Iterator[np.nda
 
 
 def pixels_of(image: Source) -> np.ndarray:
-    if isinstance(image, str | Path):
+    if isinstance(image, str | os.PathLike):
         return read_image(Path(image))
     if isinstance(image, Image.Image):
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith("I;16"):
-            upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-        return np.asarray(upright.convert("RGB"))
-    image = np.asarray(image)
-    if image.dtype != np.uint8 or image.ndim != 3 or image.shape[2] != 3 or not image.size:
+        with reading(Path(getattr(image, "filename", "") or "the Pillow image"), "image"):
+            return from_pillow(image)
+    pixels = as_array(image)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
         raise NeurodetError(
-            f"an image must be uint8 [height, width, 3], not {image.dtype} {list(image.shape)}"
+            "an image must be a file, a Pillow image or a uint8 RGB array [height, width, 3], "
+            f"not {pixels.dtype} {list(pixels.shape)}"
         )
-    return image
+    return pixels
+
+
+def as_array(values: object) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise NeurodetError(f"pixels must be a uint8 NumPy array: {error}") from None
+
+
+def deferred(image: Source) -> Callable[[], np.ndarray]:
+    """What gives an image's pixels later, on another thread."""
+    return partial(pixels_of, image)
+
+
+def snapshot(image: Source) -> Callable[[], np.ndarray]:
+    """Like `deferred`, for an image that its generator may close or overwrite with the next."""
+    with suppress(OSError, NeurodetError):  # the fault shows again when the image is due
+        if isinstance(image, str | os.PathLike):
+            return partial(read_image, Path(image), Path(image).read_bytes())
+        return deferred(pixels_of(image).copy())
+    return deferred(image)
 
 
 def each(images: Source | Iterable[Source]) -> Iterator[Source]:
     """One image or many, with a folder standing for its images."""
-    if isinstance(images, str | Path | Image.Image) or getattr(images, "ndim", 4) < 4:
+    if isinstance(images, str | os.PathLike | Image.Image) or getattr(images, "ndim", 4) < 4:
         images = [images]  # type: ignore[list-item]
     for image in images:
-        yield from expand([Path(image)]) if isinstance(image, str | Path) else [image]
+        yield from expand([image]) if isinstance(image, str | os.PathLike) else [image]

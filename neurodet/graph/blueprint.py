@@ -13,6 +13,7 @@ from neurodet.graph.nodes import Graph
 Anchors = tuple[tuple[tuple[float, float], ...], ...]
 Decoding = Literal["region", "yolov7"]
 Resize = Literal["stretch", "letterbox"]
+FloatActivation = Literal["leaky", "relu", "silu"]
 
 
 @dataclass(frozen=True)

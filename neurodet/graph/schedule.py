@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from neurodet import limits
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import Graph
+from neurodet.text import count
 
 SCHEDULES = ("exact", "graded", "rate")
 
@@ -46,8 +47,8 @@ class Schedule:
         return self.steps * (1 + max(graph.depths.values()) * (self.name == "exact"))
 
     def describe(self, graph: Graph) -> str:
-        steps = f"{self.steps} step{'s' * (self.steps > 1)}"
-        return f"{self.name}, {steps} a frame, latency {self.latency(graph)}"
+        steps, latency = count(self.steps, "step"), count(self.latency(graph), "step")
+        return f"{self.name}, {steps} a frame, a latency of {latency}"
 
 
 def delays(graph: Graph, depths: dict[str, int]) -> dict[tuple[str, str], int]:

@@ -1,14 +1,18 @@
 """Our checkpoint: tensors and plain values only, so it loads with `weights_only=True`."""
 
+import io
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from neurodet import limits
+from neurodet.errors import NeurodetError, reading
 from neurodet.files import atomic
 from neurodet.graph.blueprint import Blueprint
 from neurodet.models.detector import Detector
+from neurodet.models.unpickle import check_archive
 
 FORMAT = "neurodet"
 VERSION = 1
@@ -20,6 +24,8 @@ def pack(detector: Detector, half: bool = False) -> dict[str, Any]:
         narrow = half and name.endswith("conv.weight")
         return (tensor.half() if narrow else tensor).detach().cpu().contiguous().clone()
 
+    if any(layer.silu for layer in detector.hidden):
+        raise NeurodetError("a checkpoint cannot hold SiLU: convert the detector first")
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -50,6 +56,20 @@ def unpack(content: dict[str, Any]) -> Detector:
     return detector
 
 
-def save(detector: Detector, path: Path, half: bool = False, **extra: Any) -> None:
-    with atomic(path) as draft, draft.open("wb") as file:
-        torch.save(pack(detector, half) | extra, file)
+def encode(detector: Detector, half: bool = False, extra: Mapping[str, Any] = {}) -> bytes:
+    torch.save(pack(detector, half) | dict(extra), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def save(detector: Detector, path: Path, half: bool = False, extra: Mapping[str, Any] = {}) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(encode(detector, half, extra))
+
+
+def read_progress(path: Path) -> dict[str, Any]:
+    """A checkpoint with the state of its trainer."""
+    with reading(path, "training checkpoint"), path.open("rb") as file:
+        check_archive(file)
+        content = torch.load(file, map_location="cpu", weights_only=True)
+        limits.check_version(content["version"], VERSION)
+        return {"trainer": content["trainer"]} | content

@@ -1,15 +1,16 @@
 """Importing Darknet detectors of the YOLOv2 kind, such as YOLO-LITE."""
 
-import configparser
-import itertools
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from neurodet.errors import NeurodetError, reading
+from neurodet import limits
+from neurodet.data.classes import numbered
+from neurodet.errors import NeurodetError, reading, unsupported
 from neurodet.graph.architectures import Builder
 from neurodet.graph.blueprint import Blueprint
 from neurodet.graph.nodes import IMAGE
@@ -20,14 +21,25 @@ Section = tuple[str, Mapping[str, str]]
 SLOPES = {"leaky": 0.1, "relu": 0.0}
 ALIASES = {"network": "net", "conv": "convolutional", "max": "maxpool"}
 EPSILON = 1e-6
+TRAINING_OPTIONS = {
+    *("stopbackward", "onlyforward", "dont_update", "burnin_update", "train_only_bn", "dontsave"),
+    *("learning_rate", "smooth", "grad_centr", "bias_match", "jitter", "resize", "rescore"),
+    *("object_scale", "noobject_scale", "class_scale", "coord_scale", "mask_scale", "absolute"),
+    *("thresh", "random", "max", "focal_loss", "max_delta", "log", "sqrt"),
+}
+"""What a layer may set without changing what it computes. Any other option must be 0, or read."""
 
 
-def import_darknet(weights: Path, cfg: Path, names: Sequence[str] | None) -> Detector:
-    """Without `names`, the classes are called by their numbers."""
+def import_darknet(
+    weights: Path, cfg: Path, names: Sequence[str] | None, size: int | None = None
+) -> Detector:
+    """Without `names`, the classes are called by their numbers. `size` replaces the cfg's."""
     with reading(cfg, "Darknet cfg"):
         sections = _sections(cfg.read_text("utf-8-sig", "replace"))
-        blueprint = _blueprint(sections, names)
+        trained = _trained_size(sections, required=size is None)
+        blueprint = _blueprint(sections, names, (trained or 0) if size is None else size)
         detector = Detector(blueprint)
+        detector.trained_size = trained
         convs = [options for kind, options in sections if kind == "convolutional"]
         normed = [bool(int(options.get("batch_normalize", 0))) for options in convs]
     for layer, options in zip(detector.hidden, convs, strict=False):
@@ -38,61 +50,91 @@ def import_darknet(weights: Path, cfg: Path, names: Sequence[str] | None) -> Det
 
 
 def _sections(text: str) -> list[Section]:
-    # Sections repeat in a cfg and may not in an INI file, so each gets a number.
-    numbers = itertools.count()
-    text = re.sub(r"(?m)^\[", lambda _: f"[{next(numbers)} ", re.sub(r"[ \t]|[#;].*", "", text))
-    parser = configparser.ConfigParser(strict=False, interpolation=None)
-    parser.read_string(text, "the file")
-    kinds = [name.partition(" ")[2] for name in parser.sections()]
-    return [(ALIASES.get(k, k), parser[n]) for k, n in zip(kinds, parser.sections(), strict=True)]
-
-
-def _blueprint(sections: list[Section], names: Sequence[str] | None) -> Blueprint:
+    """Sections repeat, and of a repeated option Darknet takes the first."""
+    sections: list[tuple[str, dict[str, str]]] = []
+    for line in re.sub(r"[ \t]|[#;].*", "", text).split():
+        name, equals, value = line.partition("=")
+        if line.startswith("["):
+            sections.append((ALIASES.get(line.strip("[]"), line.strip("[]")), {}))
+        elif equals and sections:
+            sections[-1][1].setdefault(name, value)
+        else:
+            raise NeurodetError(f"{line!r} is neither a [section] nor an option=value in one")
     kinds = [kind for kind, _ in sections]
     if unknown := sorted(set(kinds) - {"net", "convolutional", "maxpool", "region"}):
-        raise NeurodetError(f"it has layers that are not supported: {', '.join(unknown)}")
+        raise unsupported(f"it has layers that are not supported: {', '.join(unknown)}")
     if kinds[:1] != ["net"] or kinds[-2:] != ["convolutional", "region"]:
-        raise NeurodetError("it must start with [net] and end with [convolutional] and [region]")
-    (_, top), *layers, (_, region) = sections
-    size = int(top["width"])
-    _require("[net]", top, height=size, channels=3)
-    _require("[region]", {"softmax": "0", **region}, coords=4, softmax=1, tree=None)
+        raise unsupported("it must start with [net] and end with [convolutional] and [region]")
+    return list(sections)
 
-    net, x = Builder(), IMAGE
+
+def _trained_size(sections: list[Section], required: bool) -> int | None:
+    width, height = (int(sections[0][1][side]) for side in ("width", "height"))
+    if width == height and width % 32 == 0:
+        return width
+    if required:
+        raise NeurodetError(
+            f"its input is {width}x{height}, and must be a square with a side that is a multiple "
+            f"of 32: add --size {32 * math.ceil(max(width, height) / 32)}"
+        )
+    return None
+
+
+def _blueprint(sections: list[Section], names: Sequence[str] | None, size: int) -> Blueprint:
+    limits.check_side(size)
+    (_, top), *layers, (_, region) = sections
+    _require("[net]", top, read=top, channels=3)
+    read: Collection[str] = ("anchors", "classes", "num")
+    _require("[region]", {"softmax": "0", **region}, read, coords=4, softmax=1)
+
+    net, x, side = Builder(), IMAGE, size
     for i, (kind, options) in enumerate(layers):
         where, last = f"layer {i}", i == len(layers) - 1
         kernel, stride = int(options.get("size", 1)), int(options.get("stride", 1))
+        strides = {"stride_x": stride, "stride_y": stride}
         if kind != "convolutional":
-            _require(where, {"size": str(stride), "stride": "1", **options}, size=2, stride=2)
-            x = net.pool(x, "max")
+            pool = {"size": str(stride), "stride": "1", **options}
+            _require(where, pool, ["padding"], size=2, stride=2, out_channels=1, **strides)
+            # Darknet pads by 1 unless told otherwise, which tells only on an odd grid.
+            if (padding := int(options.get("padding", 1))) not in ((0,) if side % 2 else (0, 1)):
+                raise unsupported(
+                    f"{where}: padding={padding} is not supported on a grid of {side}"
+                )
+            x, side = net.pool(x, "max"), side // 2
             continue
-        padding = kernel // 2 if int(options.get("pad", 0)) else options.get("padding", 0)
-        _require(where, {**options, "padding": str(padding)}, padding=kernel // 2)
-        _require(where, options, groups=1, dilation=1, binary=0, xnor=0)
+        padding = kernel // 2 if int(options.get("pad", 0)) else int(options.get("padding", 0))
+        fixed = {"padding": kernel // 2, "groups": 1, "dilation": 1, **strides}
+        fixed |= {"stride": 1, "batch_normalize": 0} if last else {}
+        read = ("filters", "size", "stride", "pad", "activation", "batch_normalize")
+        _require(where, {**options, "padding": str(padding)}, read, **fixed)
         activation = options.get("activation", "logistic")
         if activation not in (["linear"] if last else SLOPES):
-            raise NeurodetError(f"{where}: the activation {activation} is not supported there")
+            raise unsupported(f"{where}: the activation {activation} is not supported there")
         if last:
-            _require(where, options, stride=1, batch_normalize=0)
             x = net.head(x, int(options["filters"]), kernel)
         else:
             x = net.conv(x, int(options["filters"]), kernel, stride)
+        side = -(-side // stride)
 
     graph, classes = net.graph(), int(region["classes"])
     if names and len(names) != classes:
         raise NeurodetError(f"it has {classes} classes, but there are {len(names)} names")
     cell = size / graph.shapes(size, size)[x][1]
-    sides = [float(side) * cell for side in region["anchors"].split(",") if side]
+    sides = [float(value) * cell for value in region["anchors"].split(",") if value]
+    if len(sides) != 2 * int(region.get("num", len(sides) // 2)):
+        raise NeurodetError(f"it has num={region.get('num')}, but {len(sides)} values in `anchors`")
     anchors = tuple(zip(sides[0::2], sides[1::2], strict=True))
-    names = names or [str(i) for i in range(min(classes, graph.channels[x]))]
+    names = names or numbered(min(classes, graph.channels[x]))
     resize = "letterbox" if int(top.get("letter_box", 0)) else "stretch"
     return Blueprint(graph, tuple(names), (anchors,), size, "region", resize)  # type: ignore[arg-type]
 
 
-def _require(where: str, options: Mapping[str, str], **settings: int | None) -> None:
-    for name, wanted in settings.items():
-        if name in options and options[name] != str(wanted):
-            raise NeurodetError(f"{where}: {name}={options[name]} is not supported")
+def _require(where: str, options: Mapping[str, str], read: Collection[str], **fixed: int) -> None:
+    """Refuse an option that differs from its `fixed` value, or is set but is not `read`."""
+    for name, value in options.items():
+        harmless = name not in fixed and (name in read or name in TRAINING_OPTIONS)
+        if not harmless and value != str(fixed.get(name, 0)):
+            raise unsupported(f"{where}: {name}={value} is not supported")
 
 
 @torch.no_grad()

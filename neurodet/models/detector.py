@@ -25,6 +25,8 @@ class Detector(nn.Module):
     def __init__(self, blueprint: Blueprint, norm: bool = True) -> None:
         super().__init__()
         self.blueprint = blueprint
+        self.trained_size: int | None = blueprint.size
+        """The input side that its file gave, if it gave one."""
         graph = blueprint.graph
         self.layers = nn.ModuleDict(
             {
@@ -69,12 +71,16 @@ class Detector(nn.Module):
         dtype = self.hidden[0].conv.weight.dtype
         return self.graph.run(pixels.to(dtype, memory_format=torch.channels_last), apply)
 
+    def pools_early(self, name: str) -> bool:
+        """Whether a conv's max-pool can come before its activation, which must then never fall."""
+        return self.graph.max_pooled(name) and not self[name].silu
+
     def compute(self, node: Node, inputs: list[Tensor], unit: Tensor) -> Tensor:
-        """One node's output. A conv that is `max_pooled` does its pool's work too."""
+        """One node's output. A conv that `pools_early` does its pool's work too."""
         if isinstance(node, Conv):
             layer = self[node.name]
-            return layer.activate(layer(inputs[0], unit, self.graph.max_pooled(node.name)))
-        return inputs[0] if self.graph.max_pooled(node.sources[0]) else route(node, inputs)
+            return layer.activate(layer(inputs[0], unit, self.pools_early(node.name)))
+        return inputs[0] if self.pools_early(node.sources[0]) else route(node, inputs)
 
 
 def route(node: Pool | Upsample | Concat, inputs: list[Tensor]) -> Tensor:

@@ -23,18 +23,21 @@ class Layer(nn.Module):
         )
         self.norm = nn.BatchNorm2d(node.channels) if norm else None
         self.slope = slope
+        self.silu = False
+        """Whether the float activation is SiLU, and not leaky with that slope."""
         self.levels: int | None = None
         self.log_ceiling: nn.Parameter | None
         self.register_parameter("log_ceiling", None)
 
     def use_qcfs(self, levels: int, ceiling: Tensor) -> None:
         """Make the activation QCFS with λ = `ceiling`, one value or one for each channel."""
-        self.levels = levels
+        self.levels, self.silu = levels, False
         logarithm = ceiling.to(self.conv.weight).log().expand(self.node.channels)
         self.log_ceiling = nn.Parameter(logarithm.clone())
 
     def use_leaky(self) -> None:
         self.levels = self.log_ceiling = None
+        self.silu = False
 
     def assign(self, weight: Tensor, bias: Tensor) -> None:
         """Become a plain convolution with these values and no batch norm."""
@@ -81,4 +84,6 @@ class Layer(nn.Module):
     def activate(self, z: Tensor) -> Tensor:
         if self.node.is_head:
             return z
-        return staircase(z, self.levels) if self.levels else F.leaky_relu(z, self.slope, True)
+        if self.levels:
+            return staircase(z, self.levels)
+        return F.silu(z) if self.silu else F.leaky_relu(z, self.slope, True)

@@ -3,12 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
+from neurodet.data.classes import read_classes
 from neurodet.errors import NeurodetError, reading
+from neurodet.graph.blueprint import FloatActivation
 from neurodet.models import checkpoint
 from neurodet.models.darknet import import_darknet
 from neurodet.models.detector import Detector
 from neurodet.models.unpickle import load_inert
 from neurodet.models.upstream import import_upstream
+from neurodet.progress import note, note_unused
+
+OTHER_FORMATS = (".onnx", ".engine", ".tflite", ".pb", ".xml", ".safetensors", ".cfg", ".yaml")
+READABLE = "a YOLOv7-tiny .pt, Darknet .weights of the YOLO-LITE kind, or our own checkpoint"
 
 
 def load_detector(
@@ -16,25 +22,33 @@ def load_detector(
     cfg: str | Path | None = None,
     names: str | Path | None = None,
     size: int | None = None,
+    activation: FloatActivation | None = None,
 ) -> Detector:
     """Our checkpoint, an upstream YOLOv7 `.pt` or Darknet `.weights`. No code in it is run.
 
-    `cfg` and `names` default to the files of those endings beside it.
+    `cfg` and `names` default to the files of those endings beside it. `activation` is that of a
+    bare state dict.
     """
     path = Path(path)
     if not path.is_file():
         raise NeurodetError(f"{path}: no such file")
     if path.suffix.lower() == ".net":
         raise NeurodetError(f"{path} is already exported; this needs the checkpoint it came from")
+    if path.suffix.lower() in OTHER_FORMATS:
+        raise NeurodetError(f"{path} is not a file of weights that can be read: give {READABLE}")
     if path.suffix.lower() == ".weights":
-        detector = import_darknet(path, Path(cfg or path.with_suffix(".cfg")), _names(path, names))
+        note_unused(path, activation=activation)
+        cfg = Path(cfg or path.with_suffix(".cfg"))
+        detector = import_darknet(path, cfg, _names(path, names), size)
     else:
+        note_unused(path, cfg=cfg)
         with reading(path, "checkpoint"):
             content = load_inert(path)
             if isinstance(content, dict) and content.get("format") == checkpoint.FORMAT:
                 detector = checkpoint.unpack(content)
+                note_unused(path, names=names, activation=activation)
             else:
-                detector = import_upstream(content, _names(path, names))
+                detector = import_upstream(content, _names(path, names), activation)
     for conv in detector.graph.convs:
         layer = detector[conv.name]
         if not all(tensor.isfinite().all() for tensor in layer.folded()):
@@ -43,12 +57,14 @@ def load_detector(
             raise NeurodetError(f"{path}: layer {conv.name} has a threshold that is not positive")
     if size is not None:
         detector.blueprint = replace(detector.blueprint, size=size)
+    elif detector.trained_size is None:
+        note(
+            f"{path} does not record its input size, so it runs at upstream's default of "
+            f"{detector.blueprint.size}; --size changes that"
+        )
     return detector
 
 
-def _names(weights: Path, names: str | Path | None) -> list[str] | None:
+def _names(weights: Path, names: str | Path | None) -> tuple[str, ...] | None:
     path = Path(names or weights.with_suffix(".names"))
-    if not (names or path.exists()):
-        return None
-    with reading(path, "list of class names"):
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    return read_classes(path) if names or path.exists() else None

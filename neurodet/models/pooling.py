@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from numba import njit
 from torch import Tensor
 
+from neurodet.jit import cached_njit
+
 
 def halve(z: Tensor) -> Tensor:
     """`F.max_pool2d(z, 2)`, with the same gradient."""
@@ -38,7 +40,7 @@ def _floats(bits: np.ndarray) -> Tensor:
     return torch.from_numpy(bits.transpose(0, 3, 1, 2)).view(torch.bfloat16)
 
 
-@njit(cache=True)
+@cached_njit()
 def _largest(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each window's largest value, and the first of its four corners that has it."""
     rows, _, columns, _, channels = windows.shape
@@ -61,7 +63,7 @@ def _rank(bits: np.int16) -> np.int16:
     return np.int16(-(bits & 0x7FFF) if bits < 0 else bits)
 
 
-@njit(cache=True)
+@cached_njit()
 def _spread(gradient: np.ndarray, corners: np.ndarray) -> np.ndarray:
     rows, columns, channels = corners.shape
     windows = np.empty((rows, 2, columns, 2, channels), np.int16)

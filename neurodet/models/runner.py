@@ -1,6 +1,8 @@
 """A PyTorch detector behind the `Model` interface."""
 
+import copy
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,17 @@ class FloatModel(Model):
         self.detector = detector.eval()
         self.blueprint, self.levels = detector.blueprint, detector.levels
 
+    def stages(self, name: str) -> dict[str, "FloatModel"]:
+        """This model under a name, after its self at the trained size if that differs."""
+        trained = self.detector.trained_size
+        if trained is None or trained == self.blueprint.size:
+            return {name: self}
+        detector = copy.copy(self.detector)
+        detector.blueprint = replace(self.blueprint, size=trained)
+        return {f"{name} at {trained}": FloatModel(detector), name: self}
+
     def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
-        if given := [name for name, value in how.items() if value is not None]:
+        if given := [name for name, value in how.items() if value]:
             raise NeurodetError(
                 f"`{given[0]}` applies to spiking networks: make one with `neurodet export`"
             )

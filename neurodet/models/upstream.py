@@ -1,5 +1,6 @@
 """Importing checkpoints of upstream YOLOv7, plain or with the QCFS authors' activation."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,15 @@ import torch
 from torch import Tensor
 
 from neurodet import limits
-from neurodet.errors import NeurodetError
+from neurodet.errors import NeurodetError, unsupported
 from neurodet.graph.architectures import Builder, yolov7_tiny
-from neurodet.graph.blueprint import Anchors, Blueprint
+from neurodet.graph.blueprint import Anchors, Blueprint, FloatActivation
 from neurodet.graph.nodes import IMAGE, Graph, Pooling
 from neurodet.models.detector import Detector
 from neurodet.models.layer import Layer
 from neurodet.models.unpickle import Stub
+from neurodet.progress import note, note_unused
+from neurodet.text import some
 
 SIZE = 640
 POOLS: dict[str, Pooling] = {"MaxPool2d": "max", "AvgPool2d": "avg"}
@@ -26,27 +29,37 @@ SUPPORTED = {"Conv", "MP", "SP", "Concat", "Upsample", *POOLS, *DETECTS}
 class Activation:
     slope: float = 0.1
     levels: int | None = None
+    silu: bool = False
 
 
-def import_upstream(content: Any, names: Sequence[str] | None) -> Detector:
+NAMED = {"leaky": Activation(), "relu": Activation(slope=0.0), "silu": Activation(silu=True)}
+
+
+def import_upstream(
+    content: Any, names: Sequence[str] | None, activation: FloatActivation | None = None
+) -> Detector:
     """A detector from what `load_inert` read: a training checkpoint, a model or a state dict."""
     if isinstance(content, dict):
         keys = ("ema", "model", "state_dict")
         content = next((content[key] for key in keys if content.get(key)), content)
     if isinstance(content, Stub):
+        note_unused("a whole model", activation=activation)
         return _from_modules(content, names)
     if isinstance(content, dict) and any(str(k).endswith("model.0.conv.weight") for k in content):
-        return _from_state({k.removeprefix("module."): v for k, v in content.items()}, names)
-    raise NeurodetError("it holds neither a neurodet checkpoint nor a YOLOv7 model")
+        state = {key.removeprefix("module."): value for key, value in content.items()}
+        return _from_state(state, names, activation)
+    raise unsupported("it holds neither a neurodet checkpoint nor a YOLOv7 model")
 
 
 def _from_modules(model: Stub, names: Sequence[str] | None) -> Detector:
     model = getattr(model, "module", model)
+    if not hasattr(model, "model"):
+        raise unsupported(f"it holds a {model.kind}, which is not a YOLOv7 model")
     modules = model.model.children
     if unknown := sorted({module.kind for module in modules} - SUPPORTED):
-        raise NeurodetError(f"it has layers that are not supported: {', '.join(unknown)}")
+        raise unsupported(f"it has layers that are not supported: {', '.join(unknown)}")
     if modules[-1].kind not in DETECTS:
-        raise NeurodetError("its last layer must be Detect or IDetect")
+        raise unsupported("its last layer must be Detect or IDetect")
 
     net, activations = Builder(), {}
     for i, module in enumerate(modules):
@@ -59,7 +72,10 @@ def _from_modules(model: Stub, names: Sequence[str] | None) -> Detector:
         except NeurodetError as error:
             raise NeurodetError(f"layer {i}: {error}") from None
     if len({activation.levels for activation in activations.values()}) > 1:
-        raise NeurodetError("every activation must be QCFS with the same levels, or none")
+        raise NeurodetError(
+            "every activation must be QCFS with the same levels, or none: give the float model "
+            "that it came from to `neurodet convert`"
+        )
 
     stored = model.names
     stored = [stored[i] for i in sorted(stored)] if isinstance(stored, dict) else stored
@@ -76,7 +92,9 @@ def _from_modules(model: Stub, names: Sequence[str] | None) -> Detector:
     return detector
 
 
-def _from_state(state: dict[str, Tensor], names: Sequence[str] | None) -> Detector:
+def _from_state(
+    state: dict[str, Tensor], names: Sequence[str] | None, activation: FloatActivation | None
+) -> Detector:
     """A state dict has no topology, so it is taken for the stock YOLOv7-tiny."""
     if any(".act." in key for key in state):
         raise NeurodetError(
@@ -86,10 +104,25 @@ def _from_state(state: dict[str, Tensor], names: Sequence[str] | None) -> Detect
         raise NeurodetError(
             "a fused state dict does not say whether its heads were fused too: save the whole model"
         )
-    if not names:
-        raise NeurodetError("a state dict lacks the class names: give a file of them with --names")
+    if not any(key.endswith(".anchor_grid") for key in state) or not (
+        all(f"model.{n}.conv.weight" in state for n in _stock_convs())
+    ):
+        raise unsupported("it is a state dict, but not one of the stock YOLOv7-tiny")
+    questions = [] if names else ["give a file of its class names with --names"]
+    if not activation:
+        questions += [
+            "say which activation it was trained with, by --activation leaky, relu or silu "
+            "(in `train`, --init-activation)"
+        ]
+    if not (names and activation):
+        raise NeurodetError(f"a state dict holds only weights: {', and '.join(questions)}")
     graph = yolov7_tiny(names, width=len(state["model.0.conv.weight"]) / 32).graph
-    return _filled(graph, state, names, {conv.name: Activation() for conv in graph.convs})
+    note("A state dict has no layers, so it gets those of the stock YOLOv7-tiny, with max-pools")
+    return _filled(graph, state, names, {conv.name: NAMED[activation] for conv in graph.convs})
+
+
+def _stock_convs() -> list[int]:
+    return [i for i, node in enumerate(yolov7_tiny(["any"]).graph.nodes) if node.op == "conv"]
 
 
 def _add(net: Builder, module: Stub, sources: list[str]) -> None:
@@ -98,7 +131,7 @@ def _add(net: Builder, module: Stub, sources: list[str]) -> None:
     elif module.kind in DETECTS:
         for source, conv in zip(sources, module.m.children, strict=True):
             if _geometry(conv)[1:] != (1, 1):
-                raise NeurodetError("a head must be a 1x1 convolution")
+                raise unsupported("a head must be a 1x1 convolution")
             net.head(source, len(conv.weight))
     elif module.kind == "Concat":
         _require(module, d=1)
@@ -109,7 +142,7 @@ def _add(net: Builder, module: Stub, sources: list[str]) -> None:
     else:
         pool = getattr(module, "m", module)
         if pool.kind not in POOLS:
-            raise NeurodetError(f"{pool.kind} is not supported")
+            raise unsupported(f"{pool.kind} is not supported")
         size = _square(pool.kernel_size)
         _require(pool, kernel_size=size, stride=2 if size == 2 else 1, padding=(size - 1) // 2)
         _require(pool, dilation=1, count_include_pad=True, divisor_override=None)
@@ -126,6 +159,8 @@ def _geometry(conv: Stub) -> tuple[int, int, int]:
 def _activation(module: Stub) -> Activation:
     if module.kind in ("LeakyReLU", "ReLU"):
         return Activation(slope=float(getattr(module, "negative_slope", 0.0)))
+    if module.kind == "SiLU":
+        return NAMED["silu"]
     for threshold, levels in (("thresh", "L"), ("up", "t")):
         if hasattr(module, threshold) and hasattr(module, levels):
             if not isinstance(getattr(module, threshold), Tensor):
@@ -133,8 +168,8 @@ def _activation(module: Stub) -> Activation:
             limits.check("the number of levels", int(getattr(module, levels)), limits.LEVELS)
             return Activation(levels=int(getattr(module, levels)))
     raise NeurodetError(
-        f"the activation {module.kind} is not supported: it is not LeakyReLU, ReLU, or QCFS "
-        "with a threshold `thresh` and levels `L` (or `up` and `t`)"
+        f"the activation {module.kind} is not supported: fine-tune it with LeakyReLU, ReLU, SiLU, "
+        "or QCFS with a threshold `thresh` and levels `L` (or `up` and `t`)"
     )
 
 
@@ -142,7 +177,7 @@ def _require(module: Stub, **settings: Any) -> None:
     for name, wanted in settings.items():
         value = getattr(module, name, wanted)
         if any(v != wanted for v in (value if isinstance(value, tuple | list) else [value])):
-            raise NeurodetError(f"{module.kind} with {name}={value} is not supported")
+            raise unsupported(f"{module.kind} with {name}={value} is not supported")
 
 
 def _square(value: int | Sequence[int]) -> int:
@@ -164,20 +199,33 @@ def _filled(
     if sum(tensor.numel() for tensor in state.values()) > limits.WEIGHTS:
         raise NeurodetError(f"it claims more than {limits.WEIGHTS:,} weights")
     detect = f"model.{len(graph.nodes) - len(graph.heads)}"
+    if unread := [key for key in state if not _is_read(key, graph, detect)]:
+        raise unsupported(f"it has weights that no supported layer uses: {some(unread)}")
     shapes = graph.shapes(SIZE, SIZE)
     strides = [SIZE // shapes[head.name][1] for head in graph.heads]
     if strides != sorted(strides):
-        raise NeurodetError("its heads must come finest grid first")
+        raise unsupported("its heads must come finest grid first")
     anchors = _anchors(state[f"{detect}.anchor_grid"], len(strides))
     detector = Detector(
         Blueprint(graph, tuple(map(str, names)), anchors, SIZE, "yolov7", "letterbox")
     )
+    detector.trained_size = None
     for i, node in enumerate(graph.nodes):
         if node.op == "conv":
             _fill_conv(detector[node.name], _below(state, f"model.{i}"), activations[node.name])
     for i, head in enumerate(graph.heads):
         _fill_head(detector[head.name], _below(state, detect), i)
     return detector
+
+
+def _is_read(key: str, graph: Graph, detect: str) -> bool:
+    """Whether a tensor is one that the import uses, or one that does not affect the result."""
+    if key.endswith(("total_ops", "total_params")):  # left by counting operations
+        return True
+    if key.startswith(f"{detect}."):
+        return key.split(".")[2] in ("m", "ia", "im", "anchors", "anchor_grid", "stride")
+    part = re.fullmatch(r"model\.(\d+)\.(conv\.\w+|bn\.\w+|act\..+)", key)
+    return bool(part and [n.op for n in graph.nodes[int(part[1]) :][:1]] == ["conv"])
 
 
 def _anchors(grid: Tensor, heads: int) -> Anchors:
@@ -201,7 +249,7 @@ def _fill_conv(layer: Layer, state: dict[str, Tensor], activation: Activation) -
         layer.norm.eps = 1e-3  # upstream's setting, which a state dict does not record
     else:
         layer.assign(weight, bias)
-    layer.slope = activation.slope
+    layer.slope, layer.silu = activation.slope, activation.silu
     if activation.levels:
         ceiling = state["act.thresh" if "act.thresh" in state else "act.up"].flatten()
         if not ((ceiling > 0) & ceiling.isfinite()).all():

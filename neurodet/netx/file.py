@@ -12,15 +12,20 @@ import numpy as np
 
 from neurodet import limits
 from neurodet.errors import NeurodetError, reading
-from neurodet.files import atomic
+from neurodet.files import Kind
 from neurodet.graph.blueprint import Blueprint
-from neurodet.graph.network import Network, Neurons, Readout
+from neurodet.graph.network import Network, Neurons, Readout, comparator_biases
 from neurodet.graph.nodes import Pool
+from neurodet.netx import seal
 from neurodet.netx.comparators import Form, comparator_form
 from neurodet.netx.layers import StockLayer
 
 VERSION = 1
 WHAT = "neurodet .net file"
+NETWORK = Kind(
+    "an exported network", (b"\x89HDF", b"neurodet", b"blueprint"), (".net", ".h5", ".hdf5")
+)
+DAMAGED = "is damaged, or was edited after its export: export it again"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ class NetFile:
             return cls(path, path.read_bytes())
 
     @classmethod
-    def of(cls, network: Network, path: Path) -> "NetFile":
+    def of(cls, network: Network, path: Path, stamp: str = "") -> "NetFile":
         form, buffer = comparator_form(network), io.BytesIO()
         layers = {
             name: vars(layer) for name, layer in {**network.neurons, **network.readouts}.items()
@@ -50,15 +55,39 @@ class NetFile:
             "step_limit": form.step_limit,
             "layers": layers | {name: {"gain": gain} for name, gain in network.gains.items()},
         }
-        with h5py.File(buffer, "w") as file:
+        # From this version on, HDF5 has checksums on its own structure, so damage cannot crash it.
+        with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
+            file.attrs.update(checksum=np.bytes_(seal.BLANK), source=np.bytes_(stamp))
             _write(file, {"neurodet": own})
             stock = {str(i): layer.fields() for i, layer in enumerate(form.layers)}
             _write(file, {"layer": stock}, compression="gzip", compression_opts=1)
-        return cls(path, buffer.getvalue())
+        return cls(path, seal.sealed(buffer.getvalue()))
 
-    def save(self) -> None:
-        with atomic(self.path) as draft:
-            draft.write_bytes(self.content)
+    def checked(self) -> "NetFile":
+        """Refuse a file that is not as it was exported."""
+        intact = seal.intact(self.content)
+        try:
+            network = self.network
+        except NeurodetError as error:
+            if intact is not False:
+                raise
+            raise NeurodetError(f"{error}. It {DAMAGED}") from None
+        if intact is False:
+            raise NeurodetError(f"{self.path} fails its checksum. It {DAMAGED}")
+        if intact is None and (layer := self._contradicted(network)):
+            raise NeurodetError(f"{self.path} contradicts itself in layer {layer}. It {DAMAGED}")
+        return self
+
+    def _contradicted(self, network: Network) -> str | None:
+        """Without a checksum, biases and thresholds can still be compared with `/layer`."""
+        unseen = dict(network.neurons)
+        with reading(self.path, WHAT), h5py.File(io.BytesIO(self.content)) as file:
+            for group in map(file["layer"].get, map(str, range(len(file["layer"])))):
+                if "bias" in group and (layer := unseen.pop(name := _value(group, "node"), None)):
+                    biases = comparator_biases(layer.bias, layer.threshold, network.levels)
+                    if not np.array_equal(biases.ravel(), _value(group, "bias")):
+                        return name
+        return None
 
     @cached_property
     def network(self) -> Network:
@@ -105,6 +134,9 @@ def _write(group: h5py.Group, values: Mapping[str, Any], **filters: Any) -> None
     for name, value in values.items():
         if isinstance(value, Mapping):
             _write(group.create_group(name), value, **filters)
+        elif isinstance(value, str):
+            # Strings of varying length share a heap, in which damage can make HDF5 loop forever.
+            group[name] = np.array(text := value.encode(), h5py.string_dtype(length=len(text)))
         elif np.ndim(value) > 1:
             group.create_dataset(name, data=value, chunks=value.shape, fletcher32=True, **filters)
         else:

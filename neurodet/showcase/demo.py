@@ -1,16 +1,17 @@
 """The whole tool on a small bundled detector, with no download."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from neurodet.analysis.report import Report, report
+from neurodet.analysis.report import Report, page_output, report
+from neurodet.arguments import public
 from neurodet.backends.lava import compat
-from neurodet.data.images import images_in
+from neurodet.files import claim
 from neurodet.progress import note
-from neurodet.showcase.scans import write_scans
-from neurodet.tasks.exporting import export
+from neurodet.showcase.scans import scan_outputs
+from neurodet.tasks.exporting import export, network_output
 from neurodet.tasks.loading import load
-from neurodet.tasks.running import Result, run
+from neurodet.tasks.running import Result, picture_outputs, run
 
 CHECKPOINT = Path(__file__).with_name("synthetic-yolo-lite.pt")
 CAPTION = "Synthetic X-ray-like scans, drawn by a program"
@@ -26,16 +27,32 @@ class Demo:
     report: Report
 
 
-def demo(out: str | Path = "runs/demo") -> Demo:
+@public
+def demo(out: str | Path = "runs/demo", *, force: bool = False) -> Demo:
     """Export the bundled checkpoint, run it on synthetic scans and write a report, in `out`."""
     out, backend = Path(out), "lava" if compat.installed() else "native"
+    network, page, pictures = out / "synthetic.net", out / "report.html", out / "detections"
+    scans = scan_outputs(out / "synthetic-scans", force=force)
+    data = out / "synthetic-scans" / "data.yaml"
+    shown = [scan.path for scan in scans if scan.path.suffix == ".png"][:SHOWN]
+    made = (
+        network_output(network, CHECKPOINT, force),
+        page_output(page, network, data, "val", force),
+    )
+    claim(
+        [
+            *(replace(output, named_by_user=False) for output in made),
+            *picture_outputs(shown, pictures, force).values(),
+            *scans,
+        ]
+    )
     note("Drawing synthetic scans and exporting the bundled QCFS checkpoint")
-    data = write_scans(out / "synthetic-scans")
-    network = export(CHECKPOINT, out / "synthetic.net").path
+    for scan, content in scans.items():
+        scan.write(content)
+    export(CHECKPOINT, network, force=force)
     note(f"Running it on the {backend} backend")
     with load(network) as model:
-        scans = images_in(data.parent / "val")[:SHOWN]
-        results = list(run(model, scans, save=out / "detections", backend=backend))
+        results = list(run(model, shown, save=pictures, backend=backend, force=force))
         note("Comparing backends and counting spikes")
-        page = report(model, data, out / "report.html", caption=CAPTION)
-    return Demo(network, backend, results, out / "detections", page)
+        summary = report(model, data, page, caption=CAPTION, force=force)
+    return Demo(network, backend, results, pictures, summary)

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 import yaml
 
+from neurodet.files import Kind, Output, claim
+
 SIDE = 320
 # How strongly each material absorbs red, green and blue: scanners tint organic matter orange,
 # light alloys green and steel blue.
@@ -95,19 +97,33 @@ def scan(seed: int) -> tuple[np.ndarray, list[tuple[int, np.ndarray]]]:
 
 def write_scans(folder: Path, train: int = 0, val: int = 48) -> Path:
     """Write a YOLO data set, whose splits share no seed, and return its `data.yaml`."""
+    outputs = scan_outputs(Path(folder), train, val)
+    claim(outputs)
+    for output, content in outputs.items():
+        output.write(content)
+    return Path(folder, "data.yaml")
+
+
+def scan_outputs(
+    folder: Path, train: int = 0, val: int = 48, force: bool = False
+) -> dict[Output, bytes]:
+    """The data set's files with their content. Each may replace only its equal."""
     splits = {"train": range(10**6, 10**6 + train), "val": range(val)}
+    config = {split: f"{split}/images" for split in splits} | {"names": list(OUTLINES)}
+    files = {"data.yaml": yaml.safe_dump(config).encode()}
     for split, seeds in splits.items():
-        for kind in ("images", "labels"):
-            (folder / split / kind).mkdir(parents=True, exist_ok=True)
         for seed in seeds:
             picture, threats = scan(seed)
             image = cv2.imencode(".png", picture[..., ::-1])[1]
-            (folder / split / "images" / f"synthetic-{seed:03}.png").write_bytes(image.tobytes())
             rows = [
                 " ".join([str(k), *(f"{v:.4f}" for v in outline.ravel() / SIDE)])
                 for k, outline in threats
             ]
-            (folder / split / "labels" / f"synthetic-{seed:03}.txt").write_text("\n".join(rows))
-    config = {split: f"{split}/images" for split in splits} | {"names": list(OUTLINES)}
-    (folder / "data.yaml").write_text(yaml.safe_dump(config))
-    return folder / "data.yaml"
+            files[f"{split}/images/synthetic-{seed:03}.png"] = image.tobytes()
+            files[f"{split}/labels/synthetic-{seed:03}.txt"] = "\n".join(rows).encode()
+    return {
+        Output(
+            folder / name, Kind("one of the synthetic scans' files", (content,), whole=True), force
+        ): content
+        for name, content in files.items()
+    }

@@ -4,15 +4,20 @@ import os
 from pathlib import Path
 from typing import Any
 
-from neurodet.data.discover import open_dataset
+from neurodet.arguments import public
+from neurodet.data.splits import open_dataset
 from neurodet.detection import evaluation
 from neurodet.detection.metrics import Scores
+from neurodet.progress import note
 from neurodet.tasks.loading import ModelOrPath, opened
 
 
+@public
 def evaluate(model: ModelOrPath, data: str | Path, split: str = "val", **how: Any) -> Scores:
     """mAP, precision, recall and F1. Under `torchrun` the processes share the images."""
     dataset = open_dataset(data, split)
+    if (most := evaluation.most_boxes(dataset)) != evaluation.COCO_BOXES:
+        note(f"Some images have over {evaluation.COCO_BOXES} objects, so {most} boxes each count")
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return evaluation.evaluate(opened(model), dataset, **how)
     from neurodet.training.cluster import Cluster

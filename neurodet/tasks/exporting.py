@@ -4,20 +4,25 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
-from neurodet.data.dataset import Dataset
-from neurodet.data.discover import open_dataset, open_images
+from neurodet.data.splits import conversion_splits, scoring_splits
+from neurodet.detection.checking import Check, check_result, refuse_blank
 from neurodet.detection.model import Model
 from neurodet.errors import NeurodetError
-from neurodet.files import check_output
+from neurodet.files import Output, claim
+from neurodet.graph.blueprint import FloatActivation
 from neurodet.models.loading import load_detector
 from neurodet.models.runner import FloatModel
-from neurodet.netx.file import NetFile
+from neurodet.netx.file import NETWORK, NetFile
+from neurodet.progress import note
 from neurodet.quantization.quantize import quantize
 
 FOLDER = Path("netx_exports")
 CALIBRATION_LEVELS = 16
 SCORED_IMAGES = 600
+FAR = 1.5
+"""A size that differs from the trained one by more than this factor needs a check."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Export:
     """What the scores were measured against."""
 
 
+@public
 def export(
     checkpoint: str | Path,
     out: str | Path | None = None,
@@ -42,14 +48,21 @@ def export(
     levels: int | None = None,
     cfg: str | Path | None = None,
     names: str | Path | None = None,
+    activation: FloatActivation | None = None,
+    force: bool = False,
 ) -> Export:
-    """Write the integer network. A float checkpoint is first calibrated on `data`, at `levels`."""
+    """Write the integer network. A float checkpoint is first calibrated on `data`, at `levels`.
+
+    With `data`, a network that has lost nearly all its accuracy is refused, unless `force` is set.
+    """
     checkpoint = Path(checkpoint)
-    path = Path(out) if out else FOLDER / f"{checkpoint.stem}.net"
-    check_output(path, checkpoint)
-    detector = original = load_detector(checkpoint, cfg, names, size)
+    output = network_output(out, checkpoint, force)
+    claim([output], [checkpoint, data, cfg, names])
+    detector = original = load_detector(checkpoint, cfg, names, size, activation)
+    open_splits = scoring_splits if detector.levels else conversion_splits
+    splits = open_splits(data) if data else None
     if detector.levels is None:
-        if data is None:
+        if splits is None:
             source, qcfs = map(shlex.quote, (str(checkpoint), f"{checkpoint.stem}-qcfs.pt"))
             raise NeurodetError(
                 f"{checkpoint} is a float detector; first run: "
@@ -57,33 +70,31 @@ def export(
             )
         from neurodet.training.calibration import calibrate, sample_pixels
 
-        pixels = sample_pixels(open_images(data), detector.blueprint)
+        if not force:
+            refuse_blank(splits.training)
+        pixels = sample_pixels(splits.training, detector.blueprint)
         detector = calibrate(detector, pixels, CALIBRATION_LEVELS if levels is None else levels)
     elif levels not in (None, detector.levels):
         raise NeurodetError(f"{checkpoint} has {detector.levels} levels; `convert` can change that")
 
     results = {name: quantize(detector, name) for name in dict.fromkeys((target, "cpu"))}
-    models: dict[str, Model] = {"checkpoint": FloatModel(original)}
-    models |= {name: SpikingModel(network) for name, (network, _) in results.items()}
-    scores, basis = _scores(models, data) if data else ({}, "")
-    NetFile.of(results[target][0], path).save()
+    check, trained = Check({}, ""), original.trained_size
+    if splits:
+        models: dict[str, Model] = dict(FloatModel(original).stages("checkpoint"))
+        models |= {name: SpikingModel(network) for name, (network, _) in results.items()}
+        check = check_result(models, target, splits, SCORED_IMAGES, force)
+    elif size and trained and max(size / trained, trained / size) > FAR:
+        note(
+            f"{checkpoint} was trained at size {trained}, so at {size} it may miss most objects: "
+            "add --data to check"
+        )
+    output.write(NetFile.of(results[target][0], output.path, output.stamp).content)
     errors = {
         name: max(loss.error for loss in losses.values()) for name, (_, losses) in results.items()
     }
-    return Export(path, results[target][0].levels, errors, scores, basis)
+    return Export(output.path, results[target][0].levels, errors, check.scores, check.basis)
 
 
-def _scores(models: dict[str, Model], data: str | Path) -> tuple[dict[str, float], str]:
-    from neurodet.detection.evaluation import evaluate, labelled_by
-
-    reference = models["checkpoint"]
-    dataset: Dataset
-    try:
-        dataset = open_dataset(data, "val").renumbered(reference.classes).subset(SCORED_IMAGES)
-        basis = f"the labels of {len(dataset)} validation images"
-    except NeurodetError:
-        dataset = labelled_by(reference, open_images(data).subset(SCORED_IMAGES))
-        basis = f"the checkpoint's own detections on {len(dataset)} images"
-    if not dataset.labelled:
-        return {}, "nothing: the data has no labels, and the checkpoint detects nothing in it"
-    return {name: evaluate(model, dataset).map50 for name, model in models.items()}, basis
+def network_output(out: str | Path | None, checkpoint: Path, force: bool) -> Output:
+    path = Path(out) if out else FOLDER / f"{checkpoint.stem}.net"
+    return Output(path, NETWORK, force, (checkpoint,), named_by_user=bool(out))

@@ -2,26 +2,44 @@
 
 from pathlib import Path
 
+from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
 from neurodet.detection.model import Model
 from neurodet.errors import NeurodetError
-from neurodet.netx.file import NetFile
+from neurodet.graph.blueprint import FloatActivation
+from neurodet.netx.file import NETWORK, NetFile
+from neurodet.progress import note_unused
 
 ModelOrPath = Model | str | Path
 
 
-def load(path: str | Path, cfg: str | Path | None = None, names: str | Path | None = None) -> Model:
+@public
+def load(
+    path: str | Path,
+    cfg: str | Path | None = None,
+    names: str | Path | None = None,
+    *,
+    size: int | None = None,
+    activation: FloatActivation | None = None,
+) -> Model:
     """A `.net` file, our checkpoint, an upstream YOLOv7 `.pt` or Darknet `.weights`.
 
-    `cfg` and `names` default to the files with those endings beside it. No code in it is run.
+    `cfg` and `names` default to the files with those endings beside it. `size` replaces the
+    input's side, and `activation` is that of a bare state dict. No code in the file is run.
     """
     path = Path(path)
-    if path.suffix.lower() in (".net", ".h5", ".hdf5"):
-        return SpikingModel(NetFile.read(path))
+    if path.suffix.lower() in NETWORK.suffixes:
+        model = SpikingModel(NetFile.read(path).checked())
+        if size not in (None, model.blueprint.size):
+            raise NeurodetError(
+                f"{path} was exported at size {model.blueprint.size}: for {size}, export it again"
+            )
+        note_unused(path, cfg=cfg, names=names, activation=activation)
+        return model
     from neurodet.models.loading import load_detector
     from neurodet.models.runner import FloatModel
 
-    return FloatModel(load_detector(path, cfg, names))
+    return FloatModel(load_detector(path, cfg, names, size, activation))
 
 
 def opened(model: ModelOrPath) -> Model:

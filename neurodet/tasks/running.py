@@ -1,19 +1,26 @@
 """Detecting objects in image files."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from neurodet.data.images import SUFFIXES, expand, read_image
+from PIL import Image
+
+from neurodet.arguments import public
+from neurodet.data.images import page_of, read_image, with_pages
+from neurodet.data.listing import SUFFIXES, VIDEO_SUFFIXES, expand
 from neurodet.detection.drawing import annotated
-from neurodet.detection.model import Detection
+from neurodet.detection.model import Detection, Model
 from neurodet.detection.selection import Selection
 from neurodet.errors import NeurodetError
-from neurodet.files import atomic
+from neurodet.files import STAMP, Kind, Output, claim
 from neurodet.progress import track
 from neurodet.tasks.loading import ModelOrPath, opened
+
+PICTURE = Kind("a picture that `run` saved", (STAMP.encode(),))
 
 
 @dataclass(frozen=True)
@@ -27,44 +34,76 @@ class Result:
         return {"image": str(self.image), "detections": [d.to_json() for d in self.detections]}
 
 
+@public
 def run(
     model: ModelOrPath,
     images: str | Path | Iterable[str | Path],
     save: str | Path | None = None,
     confidence: float = Selection.confidence,
     iou: float = Selection.iou,
+    *,
+    force: bool = False,
     **how: Any,
 ) -> Iterator[Result]:
     """The detections in each image or folder of images, in order.
 
     An unreadable image gives a result with an `error`, and the rest go on. `save` is a folder for
-    annotated copies.
+    annotated copies, each of which is written as its result is taken.
     """
-    files = expand(map(Path, [images] if isinstance(images, str | Path) else images))
-    copies, detector = _copies(files, Path(save)) if save and files else {}, opened(model)
-    results = track(
-        detector.find(files, Selection(confidence, iou), **how), "Detecting", len(files)
-    )
+    given = [images] if isinstance(images, str | os.PathLike) else list(images)
+    files, copies = expand(given), {}
+    if videos := [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]:
+        raise NeurodetError(f"{videos[0]} is a video: write `neurodet.watch` for those")
+    if save and files:
+        files = _without_copies(files, Path(save), given)
+    pages = list(with_pages(files))
+    if save and files:
+        copies = picture_outputs(pages, Path(save), force)
+        claim(copies.values(), files)
+    return _results(opened(model), pages, copies, Selection(confidence, iou), how)
+
+
+def picture_outputs(files: list[Path], folder: Path, force: bool) -> dict[Path, Output]:
+    """Copies keep their paths below the images' common folder, so that no two share a name."""
+    places = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
+    common = os.path.commonpath([place.parent for place in places.values()])
+    outputs = {}
+    for file, place in places.items():
+        copy = folder / place.relative_to(common)
+        if copy.suffix.lower() not in SUFFIXES or page_of(copy)[1] is not None:
+            copy = copy.with_name(f"{copy.name}.png")
+        outputs[file] = Output(copy, PICTURE, force, (file,), named_by_user=False)
+    return outputs
+
+
+def _without_copies(files: list[Path], folder: Path, given: list[Any]) -> list[Path]:
+    """`run . --save found` must not take its earlier pictures for more images."""
+    folder = folder.resolve()
+    if not folder.exists() or any(Path(path).resolve().is_relative_to(folder) for path in given):
+        return files
+    return [f for f in files if not (f.resolve().is_relative_to(folder) and PICTURE.includes(f))]
+
+
+def _results(
+    model: Model,
+    files: list[Path],
+    copies: dict[Path, Output],
+    selection: Selection,
+    how: dict[str, Any],
+) -> Iterator[Result]:
+    results = track(model.find(files, selection, **how), "Detecting", len(files))
     for found, file in zip(results, files, strict=True):
         if isinstance(found, NeurodetError):
             yield Result(file, [], str(found))
             continue
-        detections = detector.named(found.boxes)
+        detections = model.named(found.boxes)
         if copies:
-            with atomic(copies[file]) as draft:
-                quality = {"quality": 92} if draft.suffix.lower() in (".jpg", ".jpeg") else {}
-                annotated(read_image(file), detections).save(draft, None, **quality)
+            _save(annotated(read_image(file), detections), copies[file])
         yield Result(file, detections)
 
 
-def _copies(files: list[Path], folder: Path) -> dict[Path, Path]:
-    """Copies keep their paths below the images' common folder, so that no two share a name."""
-    places = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
-    common = os.path.commonpath([place.parent for place in places.values()])
-    copies = {file: folder / place.relative_to(common) for file, place in places.items()}
-    for file, copy in copies.items():
-        if copy.suffix.lower() not in SUFFIXES:
-            copies[file] = copy.with_name(f"{copy.name}.png")
-    if {file.resolve() for file in files} & {copy.resolve() for copy in copies.values()}:
-        raise NeurodetError(f"saving in {folder} would replace the images; choose another folder")
-    return copies
+def _save(picture: Image.Image, output: Output) -> None:
+    """The stamp follows the pixels. Every viewer skips it there, and an editor drops it."""
+    kind = Image.registered_extensions()[output.path.suffix.lower()]
+    picture.save(buffer := io.BytesIO(), kind, **({"quality": 92} if kind == "JPEG" else {}))
+    output.write(buffer.getvalue() + output.stamp.encode())

@@ -15,7 +15,7 @@ from neurodet.data.dataset import Dataset, Label
 from neurodet.data.images import read_image
 from neurodet.detection.resize import GREY, Placement
 from neurodet.graph.blueprint import Blueprint
-from neurodet.threads import parallel_map, thread_count
+from neurodet.threads import parallel_map
 
 Style = Literal["photo", "scan", "none"]
 
@@ -29,8 +29,13 @@ LEAST_VISIBLE = 0.3
 class Scene:
     image: np.ndarray
     categories: list[int]
-    outlines: list[np.ndarray]
-    """Points along each object's edge, in pixels."""
+    points: np.ndarray
+    """Along each object's edge in turn, in pixels."""
+    bounds: np.ndarray
+    """Where each object's points start, and where the last one's end."""
+
+    def outline(self, number: int) -> np.ndarray:
+        return self.points[self.bounds[number] : self.bounds[number + 1]]
 
 
 def guess_style(dataset: Dataset) -> Style:
@@ -60,9 +65,9 @@ class Augmenter:
         image, objects = (self._scan if self.style == "scan" else self._photo)(index, rng)
         return (cv2.LUT(image, self._tones(rng)), objects)
 
-    def preload(self) -> None:
+    def preload(self, threads: int) -> None:
         """Fill the cache now, so that worker processes share it."""
-        list(parallel_map(self._scene, range(self._room), thread_count()))
+        list(parallel_map(self._scene, range(self._room), threads))
 
     def _photo(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         if rng.random() < 0.7:
@@ -109,7 +114,7 @@ class Augmenter:
         i, j = choices[rng.integers(len(choices))]
         scene = self._scene(i)
         matrix = _rotation(rng.uniform(0, 4)) @ _distortion(rng, 0.75, 1.3)
-        outline = scene.outlines[j] @ matrix.T
+        outline = scene.outline(j) @ matrix.T
         corner, margin = outline.min(0), int(rng.integers(2, 7))
         w, h = extent = np.ceil(outline.max(0) - corner).astype(int) + 2 * margin
         if max(w, h) >= self.size:
@@ -138,17 +143,7 @@ class Augmenter:
         # OpenCV counts from pixel centres, and labels count from pixel corners.
         affine = np.c_[matrix, offset + matrix.sum(1) / 2 - 0.5]
         image = cv2.warpAffine(scene.image, affine, (side, side), borderValue=self.fill)
-        objects = []
-        for category, outline in zip(scene.categories, scene.outlines, strict=True):
-            points = outline @ matrix.T + offset
-            inside = points.clip(0, side)
-            near = inside[np.abs(inside - points).max(1) < 2]
-            seen = near if len(near) > len(points) / 2 else inside
-            low, high = seen.min(0), seen.max(0)
-            whole = np.ptp(points, axis=0).prod()
-            if min(high - low) >= 2 and (high - low).prod() > LEAST_VISIBLE * whole:
-                objects.append([category, *low, *high])
-        return image, np.array(objects).reshape(-1, 5)
+        return image, _boxes(scene, scene.points @ matrix.T + offset, side)
 
     def _tones(self, rng: np.random.Generator) -> np.ndarray:
         gamma = np.exp(rng.uniform(-0.35, 0.35))
@@ -165,11 +160,30 @@ class Augmenter:
         side = round(OVERSAMPLE * self.size)
         scaled = Placement.of(image.shape[1], image.shape[0], side, self.blueprint.resize).scaled
         labels = _learnable(sample.labels)
+        outlines = [_outline(label) for label in labels]
         return Scene(
             cv2.resize(image, scaled, interpolation=cv2.INTER_AREA),
             [label.category for label in labels],
-            [_outline(label) * scaled for label in labels],
+            np.vstack([np.zeros((0, 2)), *outlines]) * scaled,
+            np.cumsum([0, *map(len, outlines)]),
         )
+
+
+def _boxes(scene: Scene, points: np.ndarray, side: int) -> np.ndarray:
+    """Rows of category and corners for the objects that stay in view, given their moved points."""
+    if not scene.categories:
+        return np.zeros((0, 5))
+    starts, lengths = scene.bounds[:-1], np.diff(scene.bounds)
+    inside = points.clip(0, side)
+    near = np.maximum(*np.abs(inside - points).T) < 2
+    # An object that is mostly in view is boxed by that part of its edge alone.
+    mostly = np.add.reduceat(near, starts, dtype=int) > lengths / 2
+    seen = (near | ~mostly.repeat(lengths))[:, None]
+    low = np.minimum.reduceat(np.where(seen, inside, np.inf), starts)
+    high = np.maximum.reduceat(np.where(seen, inside, -np.inf), starts)
+    whole = (np.maximum.reduceat(points, starts) - np.minimum.reduceat(points, starts)).prod(1)
+    visible = ((high - low).min(1) >= 2) & ((high - low).prod(1) > LEAST_VISIBLE * whole)
+    return np.column_stack([scene.categories, low, high])[visible]
 
 
 def _learnable(labels: tuple[Label, ...]) -> list[Label]:

@@ -40,6 +40,6 @@ class Batches(Dataset[Batch]):
     def stream(self, steps: range, workers: int) -> Generator[Batch, None, None]:
         """The batches of these steps, made in this process or ahead of time in `workers` others."""
         if workers:
-            self.augment.preload()
+            self.augment.preload(workers)
             cv2.setNumThreads(0)  # OpenCV's threads do not survive a fork
         yield from DataLoader(self, batch_size=None, sampler=steps, num_workers=workers)

@@ -35,8 +35,8 @@ Pair = tuple[Tensor, Tensor]
 
 
 def sample_pixels(dataset: Dataset, blueprint: Blueprint) -> Tensor:
-    samples = dataset.subset(max(2, PIXELS // blueprint.size**2)).samples
-    return as_pixels(frames_of((sample.image for sample in samples), blueprint))
+    images = dataset.subset(max(2, PIXELS // blueprint.size**2)).images
+    return as_pixels(frames_of(images, blueprint))
 
 
 @torch.no_grad()
@@ -60,7 +60,7 @@ def calibrate(
             _refit(layer, source, inputs[0], unit, step, random)
             if not node.is_head:
                 layer.use_leaky()
-                early = student.graph.max_pooled(node.name)
+                early = student.pools_early(node.name)
                 z = _chunked(lambda x: _some(layer(x[0], step, early), counts, random), counts)
                 _fit_staircase(layer, source, z, levels)
         return (

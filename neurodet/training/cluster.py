@@ -11,6 +11,11 @@ import torch.distributed as dist
 from neurodet.data.dataset import Sample
 from neurodet.detection.evaluation import Outcome, outcomes
 from neurodet.detection.model import Model
+from neurodet.detection.selection import Selection
+from neurodet.devices import usable_gpu
+from neurodet.threads import core_count
+
+MOST_WORKERS = 8
 
 
 @dataclass(frozen=True)
@@ -18,31 +23,55 @@ class Cluster:
     rank: int
     world: int
     device: torch.device
+    group: Any = None
+    """The processes' group for tensors on GPUs."""
 
     @classmethod
     def join(cls) -> "Cluster":
         world, local = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("LOCAL_RANK", 0))
-        cuda = torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if cuda:
-            torch.cuda.set_device(local)
-        if world > 1 and not dist.is_initialized():
-            dist.init_process_group("nccl" if cuda else "gloo")
-            atexit.register(dist.destroy_process_group)
-        device = torch.device("cuda", local) if cuda else torch.device("cpu")
-        return cls(dist.get_rank() if world > 1 else 0, world, device)
+        cuda = torch.cuda.device_count() >= _neighbours() and usable_gpu(local)
+        if world > 1:
+            if not dist.is_initialized():
+                dist.init_process_group("gloo")
+                atexit.register(dist.destroy_process_group)
+            votes = [cuda] * world
+            dist.all_gather_object(votes, cuda)
+            cuda = all(votes)
+        rank = dist.get_rank() if world > 1 else 0
+        if not cuda:
+            return cls(rank, world, torch.device("cpu"))
+        torch.cuda.set_device(local)
+        group = dist.new_group(backend="nccl") if world > 1 else None
+        return cls(rank, world, torch.device("cuda", local), group)
+
+    @property
+    def workers(self) -> int:
+        """The processes that prepare batches for a GPU: its share of the cores.
+
+        `OMP_NUM_THREADS` is no guide, because `torchrun` sets it to 1.
+        """
+        share = max(1, core_count() // _neighbours())
+        return min(MOST_WORKERS, share) if self.device.type == "cuda" else 0
 
     def average(self, tensors: list[torch.Tensor]) -> None:
         """Replace each tensor by its mean over the processes."""
         if self.world > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors])
-            dist.all_reduce(flat)
+            dist.all_reduce(flat, group=self.group)
             means = (flat / self.world).split([tensor.numel() for tensor in tensors])
             for tensor, mean in zip(tensors, means, strict=True):
                 tensor.copy_(mean.view(tensor.shape))
 
-    def outcomes(self, model: Model, samples: tuple[Sample, ...], **how: Any) -> list[Outcome]:
+    def outcomes(
+        self, model: Model, samples: tuple[Sample, ...], selection: Selection, **how: Any
+    ) -> list[Outcome]:
         """Each process runs a share of the samples, and all receive every result, in order."""
-        shares = [outcomes(model, samples[self.rank :: self.world], **how)] * self.world
+        shares = [outcomes(model, samples[self.rank :: self.world], selection, **how)] * self.world
         if self.world > 1:
             dist.all_gather_object(shares, shares[0])
         return [shares[i % self.world][i // self.world] for i in range(len(samples))]
+
+
+def _neighbours() -> int:
+    """How many of the job's processes run on this machine."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -15,7 +15,6 @@ from neurodet import limits
 from neurodet.errors import NeurodetError
 from neurodet.models.detector import Detector, Watcher
 from neurodet.progress import track
-from neurodet.threads import thread_count
 from neurodet.training.augment import Augmenter
 from neurodet.training.batches import Batches
 from neurodet.training.cluster import Cluster
@@ -64,8 +63,7 @@ class Trainer:
         recipe, cluster = self.recipe, self.cluster
         batches = Batches(self.augment, recipe.batch, recipe.seed, cluster.rank, cluster.world)
         count, steps = batches.per_epoch, recipe.epochs * batches.per_epoch
-        workers = min(8, thread_count()) if cluster.device.type == "cuda" else 0
-        with closing(batches.stream(range(self.epoch * count, steps), workers)) as stream:
+        with closing(batches.stream(range(self.epoch * count, steps), cluster.workers)) as stream:
             while self.epoch < recipe.epochs:
                 means: dict[str, float] = defaultdict(float)
                 self.detector.train()

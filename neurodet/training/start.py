@@ -70,7 +70,7 @@ def renormalize(detector: Detector, pixels: Tensor) -> None:
         length = weight.flatten(1).norm(dim=1).clamp_min(1e-12)
         weight /= length.view(-1, 1, 1, 1)
         z = F.conv2d(x, weight * unit.view(-1, 1, 1), None, conv.stride, conv.padding)
-        z = F.max_pool2d(z, 2) if detector.graph.max_pooled(conv.name) else z
+        z = F.max_pool2d(z, 2) if detector.pools_early(conv.name) else z
         variance, mean = torch.var_mean(z, (0, 2, 3))
         layer.conv.weight.copy_(weight)
         layer.conv.bias = None

@@ -51,6 +51,7 @@ class Worker:
         )
         relay.start()
         self.close = weakref.finalize(self, _end, self.process, relay, self._orders, self._frames)
+        _WORKERS.add(self)
         self._send(self._orders, spec)
 
     def exchange(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
@@ -65,8 +66,16 @@ class Worker:
         for _ in range(waiting):
             yield self._receive()
 
+    def disown(self) -> None:
+        """In a fork, let go of the parent's worker without ending it or keeping it alive."""
+        if self.close.detach():
+            self._orders.close()
+            self._frames.close()
+        self._answers = SimpleQueue()
+        self._answers.put(NeurodetError("a stream that began before a fork cannot go on after it"))
+
     def _send(self, pipe: Connection, message: Any) -> None:
-        with contextlib.suppress(BrokenPipeError):  # `_receive` then tells why the worker is gone
+        with contextlib.suppress(OSError):  # `_receive` then tells why the worker is gone
             pipe.send(message)
 
     def _receive(self) -> Outputs:
@@ -75,6 +84,15 @@ class Worker:
             raise answer
         return answer
 
+
+def _disown_workers() -> None:
+    for worker in _WORKERS:
+        worker.disown()
+
+
+_WORKERS: weakref.WeakSet[Worker] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_workers)
 
 _START = (
     "import os, sys; sys.path[:] = sys.argv[1].split(os.pathsep);"

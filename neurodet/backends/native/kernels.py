@@ -27,6 +27,7 @@ from neurodet.backends.native.simd import (
     zeros,
 )
 from neurodet.graph.network import POOL_SHIFT
+from neurodet.jit import cached_njit
 
 GRADED, EXACT, RATE, HEAD, POOL, TALLY, RISE, RACE = range(8)
 """Three kinds of neuron and a head; a stateless pool; running counts, a pool's rise in them, and
@@ -266,7 +267,7 @@ def _wait(tickets: np.ndarray, done: int) -> None:
 
 def _compile(feature: str) -> Callable[..., str]:
     # Numba's cache is keyed by a closure's variables, so each instruction set gets its own entry.
-    @njit(cache=True, nogil=True, error_model="numpy")
+    @cached_njit(nogil=True, error_model="numpy")
     def execute(ops: np.ndarray, memory: Memory, tickets: np.ndarray, start: int, stop: int) -> str:
         """Run steps `start` to `stop` of a frame. Threads with the same `tickets` share the work.
 

@@ -1,5 +1,6 @@
 """A plan with the memory to run it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -58,7 +59,7 @@ class Machine:
     def _execute(self, start: int, stop: int, threads: int) -> None:
         arguments = self.plan.ops, self.memory, np.zeros(2 * DONE, np.int64), start, stop
         for _ in range(threads - 1):
-            _helpers(threads - 1).submit(execute, *arguments)
+            _helpers(threads - 1, os.getpid()).submit(execute, *arguments)
         execute(*arguments)
 
     def _write(self, name: str, value: np.ndarray) -> None:
@@ -102,5 +103,6 @@ class Machine:
 
 
 @cache
-def _helpers(count: int) -> ThreadPoolExecutor:
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """For each process, because threads do not survive a fork."""
     return ThreadPoolExecutor(count)

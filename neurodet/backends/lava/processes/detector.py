@@ -13,6 +13,7 @@ from lava.magma.core.process.process import AbstractProcess
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
+from neurodet.arguments import public
 from neurodet.backends.base import Aligner, Job
 from neurodet.backends.circuit import Circuit, fastest_stepper
 from neurodet.backends.model import SpikingModel
@@ -27,6 +28,7 @@ class SpikingDetector(AbstractProcess):
     in the `latency`-th step, counting its first, and stays until the next frame's does.
     """
 
+    @public
     def __init__(
         self, model: SpikingModel, schedule: str | None = None, steps: int | None = None
     ) -> None:

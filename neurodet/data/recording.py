@@ -1,0 +1,46 @@
+"""Writing a video that a browser plays."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from typing import Any
+
+import av
+import numpy as np
+
+from neurodet.files import Kind, Output
+
+SIGN = "boxes drawn by neurodet"
+VIDEO = Kind(
+    "a video that `run` saved",
+    (SIGN.encode(),),
+    (".mp4", ".webm", ".mov", ".m4v", ".mkv", ".avi"),
+)
+H264 = "libx264", {"preset": "superfast", "crf": "22"}
+VP9 = "libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"}
+BT601 = 6
+"""FFmpeg's code for the colours that it converts RGB to. Untagged, a player has to guess."""
+
+
+@contextmanager
+def recording(output: Output, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yield a function that appends an RGB frame. The file appears if the block succeeds."""
+    suffix = output.path.suffix.lower()
+    codec, settings = VP9 if suffix == ".webm" else H264
+    layout = {"movflags": "+faststart"} if suffix in (".mp4", ".mov", ".m4v") else {}
+    with output.draft() as draft, av.open(str(draft), "w", container_options=layout) as container:
+        container.metadata["comment"] = SIGN
+        stream: Any = container.add_stream(codec, Fraction(rate).limit_denominator(1001), settings)
+        encoder = stream.codec_context
+
+        def write(pixels: np.ndarray) -> None:
+            height, width, _ = pixels.shape
+            if height % 2 or width % 2:  # browsers need colour at half resolution, so even sides
+                pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+            if not encoder.is_open:
+                encoder.height, encoder.width = pixels.shape[:2]
+                encoder.pix_fmt, encoder.colorspace = "yuv420p", BT601
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+
+        yield write
+        container.mux(stream.encode())
