@@ -23,8 +23,9 @@ CODECS = {".mp4": "libx264", ".mkv": "libx264", ".avi": "mpeg4", ".webm": "libvp
 def clip(path, length=20):
     """Every frame stands alone, so damage to one costs no other."""
     layout = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
+    quick = {"deadline": "realtime"} if path.suffix == ".webm" else {}
     with av.open(str(path), "w", container_options=layout) as container:
-        stream = container.add_stream(CODECS[path.suffix], 10, {"g": "1", "deadline": "realtime"})
+        stream = container.add_stream(CODECS[path.suffix], 10, {"g": "1"} | quick)
         stream.codec_context.width = stream.codec_context.height = 320
         for i in range(length):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(PICTURE, i, 1))))

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from neurodet.analysis.comparison import Row
-from neurodet.netx import seal
 from neurodet.netx.comparators import comparator_form
 from neurodet.netx.file import DAMAGED, NetFile
 
@@ -34,7 +33,7 @@ def consistency(file: NetFile) -> list[Row]:
                     else ""
                 )
                 row.first = f"layer {node}{channel}: {path}{index} does not follow from /neurodet"
-    if seal.intact(file.content) is False:
+    if file.fails_checksum:
         rows[""] = Row("file", "stored", "checksum", 1, differing=1, first=f"{file.path} {DAMAGED}")
     return list(rows.values())
 

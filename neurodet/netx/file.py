@@ -49,6 +49,8 @@ class NetFile:
         }
         own = {
             "version": VERSION,
+            "checksum": seal.BLANK.decode(),
+            **({"source": stamp} if stamp else {}),
             "blueprint": network.blueprint.to_json(),
             "levels": network.levels,
             "target": network.target,
@@ -57,7 +59,6 @@ class NetFile:
         }
         # From this version on, HDF5 has checksums on its own structure, so damage cannot crash it.
         with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
-            file.attrs.update(checksum=np.bytes_(seal.BLANK), source=np.bytes_(stamp))
             _write(file, {"neurodet": own})
             stock = {str(i): layer.fields() for i, layer in enumerate(form.layers)}
             _write(file, {"layer": stock}, compression="gzip", compression_opts=1)
@@ -65,18 +66,24 @@ class NetFile:
 
     def checked(self) -> "NetFile":
         """Refuse a file that is not as it was exported."""
-        intact = seal.intact(self.content)
         try:
             network = self.network
         except NeurodetError as error:
-            if intact is not False:
+            if seal.MARK not in self.content or seal.intact(self.content):
                 raise
             raise NeurodetError(f"{error}. It {DAMAGED}") from None
-        if intact is False:
+        if self.fails_checksum:
             raise NeurodetError(f"{self.path} fails its checksum. It {DAMAGED}")
-        if intact is None and (layer := self._contradicted(network)):
+        if seal.MARK not in self.content and (layer := self._contradicted(network)):
             raise NeurodetError(f"{self.path} contradicts itself in layer {layer}. It {DAMAGED}")
         return self
+
+    @property
+    def fails_checksum(self) -> bool:
+        if seal.MARK in self.content:
+            return not seal.intact(self.content)
+        with reading(self.path, WHAT), h5py.File(io.BytesIO(self.content)) as file:
+            return "checksum" in file["neurodet"]  # the seal itself is what was damaged
 
     def _contradicted(self, network: Network) -> str | None:
         """Without a checksum, biases and thresholds can still be compared with `/layer`."""

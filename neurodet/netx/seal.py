@@ -11,8 +11,7 @@ def sealed(content: bytes) -> bytes:
     return content.replace(BLANK, MARK + hashlib.sha256(content).hexdigest().encode(), 1)
 
 
-def intact(content: bytes) -> bool | None:
-    """Whether a file is as it was sealed, or None if it has no seal."""
-    if (start := content.find(MARK)) < 0:
-        return None
-    return content == sealed(content[:start] + BLANK + content[start + len(BLANK) :])
+def intact(content: bytes) -> bool:
+    """Whether a file has a seal, and is as it was sealed."""
+    before, mark, rest = content.partition(MARK)
+    return bool(mark) and content == sealed(before + BLANK + rest[len(BLANK) - len(MARK) :])
