@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 import av
+import cv2
 import numpy as np
 
 from neurodet.files import Kind, Output
@@ -16,10 +17,11 @@ VIDEO = Kind(
     (SIGN.encode(),),
     (".mp4", ".webm", ".mov", ".m4v", ".mkv", ".avi"),
 )
-H264 = "libx264", {"preset": "superfast", "crf": "22"}
+H264 = "libx264", {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
+"""The fastest preset, with the two cheap tools that make its files a third smaller."""
 VP9 = "libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"}
 BT601 = 6
-"""FFmpeg's code for the colours that it converts RGB to. Untagged, a player has to guess."""
+"""FFmpeg's code for the colours that OpenCV converts RGB to. Untagged, a player has to guess."""
 
 
 @contextmanager
@@ -40,7 +42,8 @@ def recording(output: Output, rate: float) -> Iterator[Callable[[np.ndarray], No
             if not encoder.is_open:
                 encoder.height, encoder.width = pixels.shape[:2]
                 encoder.pix_fmt, encoder.colorspace = "yuv420p", BT601
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+            planes = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
 
         yield write
         container.mux(stream.encode())
