@@ -1,5 +1,7 @@
 """Users' text on its way in and out, and the small phrases that messages share."""
 
+import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +18,13 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> list[str]:
     """The lines that are not blank, stripped."""
     return [line.strip() for line in read_text(path).splitlines() if line.strip()]
+
+
+def read_table(path: Path) -> list[list[str]]:
+    """The rows of a CSV file that are not blank, whichever delimiter a spreadsheet gave it."""
+    lines = [line for line in read_text(path).splitlines() if not line.startswith(("sep=", "#"))]
+    delimiter = re.findall("[,;\t]", "\n".join([*lines, ","]))[0]
+    return [row for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip()]
 
 
 def printable(line: str) -> str:

@@ -46,6 +46,16 @@ LAYOUTS = {
         "ImageSet/10/train.csv": "name,Gun,Knife\nb,-1,-1\n",
         "ImageSet/10/test.csv": "name,Gun,Knife\na,-1,1\n",
     },
+    "SIXray's list, from a spreadsheet": {
+        "JPEGImage/a.jpg": None,
+        "JPEGImage/b.jpg": None,
+        "Annotation/a.xml": SIXRAY,
+        "ImageSet/10/test.csv": "sep=;\r\nScans;;\r\nGun;Knife;Name\r\n;;\r\n-1;1;a\r\n",
+    },
+    "obj.data, with a comment and quotes": {
+        "obj.data": 'classes = 2  # of 5\nvalid = "test.txt"\nnames = obj.names\n',
+        **DARKNET,
+    },
     "VOC without lists": {"JPEGImages/a.jpg": None, "Annotations/a.xml": SIXRAY},
     "train.json and test.json": {
         "train.json": coco("b.png"),
@@ -135,7 +145,7 @@ REFUSED = {
         "a.png": None,
     },
     r"between 0 and 1": {"a.json": coco("a.png", bbox=(0.1, 0.1, 0.5, 0.5)), "a.png": None},
-    r"must be x, y, width and height": {
+    r"must be four numbers": {
         "a.json": coco("a.png", bbox=(1, 1, 5, 5, 30)),
         "a.png": None,
     },
@@ -229,3 +239,13 @@ def test_eval_names_the_classes_that_have_no_objects(cli, demo_net, scans, tmp_p
     assert sorted([*scores["per_class"], *scores["classes_without_objects"]]) == sorted(names)
     table = cli("eval", demo_net, "--data", tmp_path)[1]
     assert table.count("no objects") == len(scores["classes_without_objects"])
+
+
+def test_names_that_look_the_same_are_one_class(tmp_path):
+    spellings = {"a": "gro\u0308\xdfe\xa0gun", "b": "gr\xf6\xdfe  gun"}
+    for stem, name in spellings.items():
+        write(tmp_path, {f"{stem}.png": None, f"{stem}.xml": XML.replace("knife", name)})
+    data = open_dataset(tmp_path)
+    assert data.classes == ("größe gun",)
+    renumbered = data.renumbered(["other", spellings["a"]])
+    assert [sample.labels[0].category for sample in renumbered.samples] == [1, 1]

@@ -1,6 +1,5 @@
 """Reading a user's own prices."""
 
-import csv
 import math
 import re
 from dataclasses import fields
@@ -10,7 +9,7 @@ import yaml
 
 from neurodet.analysis.prices import Prices
 from neurodet.errors import NeurodetError, reading
-from neurodet.text import read_text
+from neurodet.text import read_table, read_text
 
 
 def read_prices(path: Path) -> Prices:
@@ -19,7 +18,7 @@ def read_prices(path: Path) -> Prices:
         if path.suffix.lower() in (".yaml", ".yml", ".json"):
             rows = list(yaml.load(read_text(path), yaml.BaseLoader).items())
         else:
-            rows = _csv_rows(read_text(path))
+            rows = _priced(read_table(path))
         items, table = [field.name for field in fields(Prices)], {}
         for name, text in rows:
             item = name.strip().lower()
@@ -31,11 +30,8 @@ def read_prices(path: Path) -> Prices:
         return Prices(**{"graded_op": table["ann_mac"], "pixel_mac": table["ann_mac"]} | table)
 
 
-def _csv_rows(text: str) -> list[tuple[str, str]]:
+def _priced(rows: list[list[str]]) -> list[tuple[str, str]]:
     """The `item` and `pj` columns below such a header, or else the first two."""
-    lines = [line for line in text.splitlines() if not line.startswith(("sep=", "#"))]
-    delimiter = re.findall("[,;\t]", "\n".join([*lines, ","]))[0]
-    rows = [row for row in csv.reader(lines, delimiter=delimiter) if "".join(row).strip()]
     if odd := [row for row in rows if len(row) > len(rows[0]) > 1]:
         raise NeurodetError(f"{odd[0]} has too many cells: write decimals with a point")
     item, price = 0, 1

@@ -1,5 +1,6 @@
 """Class names: reading a list of them, and matching a data set's to a model's."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,10 +19,15 @@ OTHER_SPELLING = _VOC_TO_COCO | {coco: voc for voc, coco in _VOC_TO_COCO.items()
 """Darknet lists COCO's classes in VOC's words."""
 
 
+def tidy(name: str) -> str:
+    """Names that look the same are one class, however their spaces and accents are encoded."""
+    return unicodedata.normalize("NFC", " ".join(name.split()))
+
+
 def read_classes(path: Path) -> tuple[str, ...]:
     """One name a line. A class's number is that of its line."""
     with reading(path, "list of class names"):
-        names = tuple(line.strip() for line in read_text(path).rstrip().splitlines())
+        names = tuple(map(tidy, read_text(path).rstrip().splitlines()))
         if "" in names:
             raise NeurodetError(
                 f"line {names.index('') + 1} is blank, and may or may not count as a class: "
@@ -37,8 +43,8 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def matched(data: Sequence[str], model: Sequence[str]) -> dict[int, int]:
     """For each of the data's classes that the model has by name, its number there."""
-    numbers = {}
-    for i, name in enumerate(data):
+    numbers, model = {}, list(map(tidy, model))
+    for i, name in enumerate(map(tidy, data)):
         other = OTHER_SPELLING.get(name)
         if name in model:
             numbers[i] = model.index(name)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+from neurodet.data.classes import tidy
 from neurodet.data.dataset import Dataset
 from neurodet.data.finder import Finder
 from neurodet.data.markings import Mark, Marking, declared_size, placed
@@ -22,6 +23,8 @@ def read_coco(path: Path, finder: Finder) -> Dataset:
             raise NeurodetError(
                 "two of its images share an id, so their boxes cannot be told apart"
             )
+        if nameless := [key for key, image in images.items() if not image.get("file_name")]:
+            raise NeurodetError(f"image {nameless[0]!r} has no `file_name`")
         marks = defaultdict(list)
         for annotation in annotations:
             image, category = annotation["image_id"], annotation["category_id"]
@@ -46,16 +49,17 @@ def _names(listed: list[dict[str, Any]], used: set[int]) -> dict[Any, str]:
         raise NeurodetError("two of its categories share an id")
     parents = {c.get("supercategory") for c in listed if int(c["id"])}
     real = (c for c in listed if int(c["id"]) or c["id"] in used or c["name"] not in parents)
-    return {c["id"]: str(c["name"]) for c in sorted(real, key=lambda c: int(c["id"]))}
+    return {c["id"]: tidy(str(c["name"])) for c in sorted(real, key=lambda c: int(c["id"]))}
 
 
 def _mark(annotation: dict[str, Any], name: str) -> Mark:
-    if len(annotation["bbox"]) != 4:
+    try:
+        x, y, w, h = map(float, annotation["bbox"])
+    except (TypeError, ValueError):
         raise NeurodetError(
-            f"the bbox of annotation {annotation.get('id')} must be x, y, width and height, with "
-            "any angle in degrees as `rotation`"
-        )
-    x, y, w, h = map(float, annotation["bbox"])
+            f"the bbox of annotation {annotation.get('id')} must be four numbers: x, y, width and "
+            "height, with any angle in degrees as `rotation`"
+        ) from None
     pieces = annotation.get("segmentation")
     points = [*map(float, pieces[0])] if isinstance(pieces, list) and len(pieces) == 1 else []
     polygon = tuple(zip(points[::2], points[1::2], strict=True))

@@ -4,6 +4,7 @@ Splits are lists under `ImageSets`, or folders with names such as `train`.
 """
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from neurodet.data.rows import is_opixray, read_opixray, read_yolo_rows
 from neurodet.data.split_names import MEANINGS, NoSplitError, meaning, spellings, split_of
 from neurodet.data.voc import read_voc
 from neurodet.errors import NeurodetError, reading
-from neurodet.text import count, read_lines, some
+from neurodet.text import count, read_lines, read_table, some
 
 LIST_FOLDERS = ("ImageSets", "ImageSet")
 CLASS_FILES = ("classes.txt", "*.names", "*/classes.txt")
@@ -56,13 +57,21 @@ def _listed(lists: dict[str, Path], split: str, images: list[Path], finder: Find
     stems = Counter(image.stem for image in images)
     by_stem = {i.stem: str(i.relative_to(finder.folder)) for i in images if stems[i.stem] == 1}
     with reading(listing, "list of images"):
-        names = read_lines(listing)
-        if listing.suffix == ".csv":  # SIXray's, which has a header and a column for each class
-            names = [name.partition(",")[0].strip('" ') for name in names]
-            names = names[1:] if names and names[0] not in stems else names
+        names = _name_column(listing, stems) if listing.suffix == ".csv" else read_lines(listing)
         if twins := [name for name in names if stems[name] > 1]:
             raise NeurodetError(f"several images are called {twins[0]}: list it with its ending")
         return finder.images([by_stem.get(name, name) for name in names], [finder.folder])
+
+
+def _name_column(table: Path, stems: Container[str]) -> list[str]:
+    """SIXray's lists have a header, a column of names, and one for each class."""
+    rows = [[cell.strip() for cell in row] for row in read_table(table)]
+    column, start = 0, int(bool(rows) and rows[0][0] not in stems)
+    for number, row in enumerate(rows):
+        if "name" in (header := [cell.lower() for cell in row]):
+            column, start = header.index("name"), number + 1
+            break
+    return [name for row in rows[start:] for name in row[column : column + 1] if name]
 
 
 def _by_folder(images: list[Path], split: str, finder: Finder) -> list[Path] | None:

@@ -42,7 +42,7 @@ def recording(output: Output, rate: float) -> Iterator[Callable[[np.ndarray], No
             if not encoder.is_open:
                 encoder.height, encoder.width = pixels.shape[:2]
                 encoder.pix_fmt, encoder.colorspace = "yuv420p", BT601
-            planes = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
+            planes: Any = cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420)
             container.mux(stream.encode(av.VideoFrame.from_ndarray(planes, "yuv420p")))
 
         yield write

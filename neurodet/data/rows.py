@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from neurodet.data.classes import tidy
 from neurodet.data.dataset import Label, clipped
 from neurodet.data.markings import SLACK, Mark, Marking, bounds
 from neurodet.errors import NeurodetError, reading
@@ -48,7 +49,7 @@ def _opixray_mark(line: str) -> Mark:
     if not (row := _OPIXRAY_ROW.fullmatch(line)):
         raise ValueError("expected the image's name, a class, and x1 y1 x2 y2")
     x1, y1, x2, y2 = map(float, row[2].split())
-    return Mark(row[1], (x1, y1, x2, y2))
+    return Mark(tidy(row[1]), (x1, y1, x2, y2))
 
 
 def _yolo_label(fields: list[str], classes: int, keypoint_values: int) -> Label:

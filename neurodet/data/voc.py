@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 from xml.etree import ElementTree
 
+from neurodet.data.classes import tidy
 from neurodet.data.markings import Mark, Marking, declared_size
 from neurodet.errors import NeurodetError, reading
 
@@ -30,7 +31,7 @@ def _mark(element: ElementTree.Element) -> Mark:
         box = x1 - 1, y1 - 1, x2, y2  # VOC numbers pixels from 1 and includes both ends
         degrees = float(_text(element, "attributes/attribute[name='rotation']/value", "0"))
     difficult = _text(element, "difficult", "0").lower() in ("1", "true")
-    return Mark(_text(element, "name"), box, difficult=difficult).rotated(degrees)
+    return Mark(tidy(_text(element, "name")), box, difficult=difficult).rotated(degrees)
 
 
 def _text(element: ElementTree.Element, tag: str, default: str = "") -> str:

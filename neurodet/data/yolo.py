@@ -1,13 +1,14 @@
 """YOLO data sets: a `data.yaml` or Darknet's `obj.data`, which names the classes and the splits."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from neurodet import limits
-from neurodet.data.classes import numbered, read_classes
+from neurodet.data.classes import numbered, read_classes, tidy
 from neurodet.data.dataset import Dataset, Sample
 from neurodet.data.finder import Finder, portable
 from neurodet.data.listing import images_in
@@ -24,7 +25,8 @@ def read_yolo(path: Path, split: str, finder: Finder) -> Dataset:
     with reading(path, "Darknet data file" if darknet else "data.yaml"):
         config = _darknet_config(path) if darknet else _yaml_config(path)
         bases = list(dict.fromkeys([path.parent / portable(config.get("path", "")), path.parent]))
-        bases += [finder.folder] if darknet else []
+        # Darknet's paths start where it is run, which is mostly just above this file.
+        bases += [finder.folder, path.absolute().parent.parent] if darknet else []
         classes = _classes(config, finder, bases)
         entries = next((config[name] for name in spellings(split) if config.get(name)), None)
         if entries is None:
@@ -48,7 +50,7 @@ def _yaml_config(path: Path) -> Config:
 
 def _darknet_config(path: Path) -> Config:
     pairs = (line.partition("=") for line in read_lines(path) if line[0] not in "#;")
-    config = {key.strip(): value.strip() for key, _, value in pairs}
+    config = {key.strip(): re.sub(r"\s#.*", "", value).strip(" \t\"'") for key, _, value in pairs}
     return config | {"nc": config.get("classes")}
 
 
@@ -68,11 +70,11 @@ def _classes(config: Config, finder: Finder, bases: list[Path]) -> tuple[str, ..
         if sorted(by_number) != list(range(len(by_number))):
             raise NeurodetError("`names` must number the classes from 0 without gaps")
         names = [by_number[number] for number in sorted(by_number)]
-    if not all(isinstance(name, str) for name in names):
-        raise NeurodetError("`names` must be a list or a numbered mapping of class names")
+    if not all(isinstance(name, str) and name.strip() for name in names):
+        raise NeurodetError("`names` must be a list or a numbered mapping of names, none blank")
     if float(declared or len(names)) != len(names):
         raise NeurodetError(f"it declares {declared} classes, but `names` has {len(names)}")
-    return tuple(names)
+    return tuple(map(tidy, names))
 
 
 def _images(entry: str, finder: Finder, bases: list[Path]) -> list[Path]:
