@@ -17,7 +17,7 @@ from common import print_table
 from timing import detectors, keep_freed_memory, pixels, spiking, timed
 
 import neurodet
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 from neurodet.detection.sources import frames_of
 from neurodet.models import checkpoint
 from neurodet.showcase.scans import write_scans
@@ -169,7 +169,7 @@ def commands(folder, data, split):
 
 
 def first(folder, data, split, count):
-    """A data set of the first images of a YOLO one, as both its splits."""
+    """A data set of the first images of a YOLO one. `train` and `convert` hold out a tenth."""
     dataset = open_dataset(data, split)
     listing = folder / f"{count}.txt"
     listing.write_text("\n".join(str(s.image.absolute()) for s in dataset.samples[:count]))

@@ -11,7 +11,7 @@ import typer
 from common import exported, print_table
 
 import neurodet
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 
 
 def frames_a_second(model, files):

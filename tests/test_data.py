@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import neurodet
 from neurodet.analysis.cost_table import read_prices
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.models.darknet import import_darknet
 from tests.datasets import BOX, XML, write

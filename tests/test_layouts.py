@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import neurodet
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from tests.datasets import BOX, NAMES, ROW, XML, coco, knives, labelled, write
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 import neurodet
 from neurodet.data.dataset import Label, Sample
+from neurodet.data.discover import open_dataset
 from neurodet.data.holdout import held_out
-from neurodet.data.splits import conversion_splits, open_dataset, training_splits
+from neurodet.data.splits import conversion_splits, training_splits
 from neurodet.errors import NeurodetError
 from neurodet.training import folder
 from tests.datasets import NAMES, XML, coco, knives, labelled, write

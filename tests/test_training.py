@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import neurodet
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.architectures import yolo_lite, yolov7_tiny
 from neurodet.models import checkpoint

@@ -16,7 +16,7 @@ from neurodet.analysis.prices import PRICES, Prices
 from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
 from neurodet.data.dataset import Dataset
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.network import Network
 from neurodet.graph.nodes import IMAGE

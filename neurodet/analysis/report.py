@@ -16,8 +16,8 @@ from neurodet.analysis.inspection import inspect
 from neurodet.arguments import public
 from neurodet.backends.lava import compat
 from neurodet.backends.model import SpikingModel
+from neurodet.data.discover import open_dataset
 from neurodet.data.images import read_image
-from neurodet.data.splits import open_dataset
 from neurodet.detection.drawing import annotated
 from neurodet.detection.evaluation import evaluate
 from neurodet.detection.sources import frames_of

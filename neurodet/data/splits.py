@@ -1,4 +1,4 @@
-"""Opening data to score on or to learn from, with no image on both sides."""
+"""Opening data to learn from, with no image on both sides."""
 
 import hashlib
 import os
@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from neurodet.data.dataset import Dataset
-from neurodet.data.discover import read_split
+from neurodet.data.formats import read_split
 from neurodet.data.holdout import held_out
-from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, split_of, splits_in
+from neurodet.data.split_names import NoSplitError, split_of, splits_in
 from neurodet.errors import NeurodetError
 from neurodet.progress import note
 from neurodet.text import count, some
@@ -27,33 +27,13 @@ class Splits:
     validation: Dataset | None
 
 
-def open_dataset(path: str | Path, split: str = "val", *, labelled: bool = True) -> Dataset:
-    """One split, to score or count on. With `labelled=False` a plain folder of images serves."""
-    path = Path(path)
-    if split == HOLDOUT:
-        return training_splits(path)[1]
-    try:
-        dataset = read_split(path, split)
-    except NoSplitError as absence:
-        if meaning(split) != "val" or isinstance(absence, MissingSplitError):
-            raise
-        dataset = _instead_of_validation(path, absence)
-    _accept(dataset, path, labelled)
-    if not dataset.split and dataset.labelled:
-        note(
-            f"{path} has no splits, so all its images are used. For a model that was trained on "
-            f"it, add --split {HOLDOUT}"
-        )
-    return dataset
-
-
 def training_splits(path: str | Path) -> tuple[Dataset, Dataset]:
     """Labelled images to train on, and others to validate on."""
     path = Path(path)
     training = read_split(path, "train")
     if not training.split and _is_test(path):
         raise NeurodetError(f"{path} is a test split, which is never trained on: name the rest")
-    _accept(training, path, labelled=True)
+    accept(training, path, labelled=True)
     splits = _apart(path, training, labelled=True)
     if splits.validation is None or not splits.training.labelled:
         raise NeurodetError(f"{path} has too few labelled images to train on some and score others")
@@ -66,7 +46,7 @@ def training_splits(path: str | Path) -> tuple[Dataset, Dataset]:
 def conversion_splits(path: str | Path) -> Splits:
     """Images to calibrate and distil on, and others to check the result on. Labels are optional."""
     training = read_split(Path(path), "train")
-    _accept(training, Path(path), labelled=False)
+    accept(training, Path(path), labelled=False)
     return _apart(Path(path), training, labelled=False)
 
 
@@ -74,32 +54,19 @@ def scoring_splits(path: str | Path) -> Splits:
     """Like `conversion_splits`, for a check that learns nothing and so needs no `train` split."""
     with suppress(NoSplitError):
         if (validation := read_split(Path(path), "val")).split:
-            _accept(validation, Path(path), labelled=False)
+            accept(validation, Path(path), labelled=False)
             return Splits(validation, validation)
     return conversion_splits(path)
 
 
-def _accept(dataset: Dataset, path: Path, labelled: bool) -> None:
+def accept(dataset: Dataset, path: Path, labelled: bool) -> None:
+    """Give the reader's notes, or refuse data that should be `labelled` and is not."""
     if labelled and not dataset.labelled:
         where = f" in its `{dataset.split}` split" if dataset.split else ""
         hint = "It needs COCO JSON, or a YOLO, VOC or OPIXray file named like each image"
         raise NeurodetError(". ".join([f"{path} has no labels{where}", *(dataset.notes or [hint])]))
     for line in dataset.notes:
         note(line)
-
-
-def _instead_of_validation(path: Path, absence: NoSplitError) -> Dataset:
-    """The test split, or else training images that have no labels to flatter a score."""
-    with suppress(NoSplitError):
-        test = read_split(path, "test")
-        note(f"{path} has no `val` split, so its `test` split is used")
-        return test
-    if not (training := read_split(path, "train")).labelled:
-        return training
-    raise NeurodetError(
-        f"{absence}. Add --split train for its training images, or --split {HOLDOUT} for those "
-        "that `train` holds out"
-    )
 
 
 def _is_test(path: Path) -> bool:
@@ -147,7 +114,7 @@ def _validation(path: Path, required: bool) -> Dataset | None:
         if type(error) is not NoSplitError:
             note(f"The validation split is not used. {error}")
         return None
-    _accept(validation, path, labelled=False)
+    accept(validation, path, labelled=False)
     return validation
 
 

@@ -57,7 +57,9 @@ class Video:
             self.stream = self.container.streams.video[0]
             pixels = self.stream.codec_context.width * self.stream.codec_context.height
             limits.check("the number of pixels", pixels, limits.IMAGE_PIXELS, least=0)
-        self.rate = _plausible(float(self.stream.average_rate or self.stream.guessed_rate or 0))
+        # An AVI's average counts its empty frames, and the guess is high where the rate varies.
+        rates = filter(None, (self.stream.average_rate, self.stream.guessed_rate))
+        self.rate = _plausible(float(min(rates, default=0)))
         self.length = self.stream.frames or None
         self._packets = self._frames = 0
         self._first_fault = ""

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from neurodet.arguments import public
-from neurodet.data.splits import open_dataset
+from neurodet.data.discover import open_dataset
 from neurodet.detection import evaluation
 from neurodet.detection.metrics import Scores
 from neurodet.progress import note

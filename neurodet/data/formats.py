@@ -1,0 +1,99 @@
+"""From the path that a user gives to the reader for its format."""
+
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from neurodet.data.coco import read_coco
+from neurodet.data.dataset import Dataset
+from neurodet.data.finder import Finder
+from neurodet.data.folders import LIST_FOLDERS, read_folder
+from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, splits_in
+from neurodet.data.yolo import read_yolo
+from neurodet.errors import NeurodetError
+from neurodet.text import count, some
+
+ASIDE = ("annotations", "annotation", "labels", "cfg")
+"""A file in a folder of such a name describes the folder above it."""
+
+
+def read_split(path: Path, split: str) -> Dataset:
+    """One split, or all of some data that has none. A JSON file that is named has none."""
+    if not path.exists():
+        raise NeurodetError(f"{path}: no such file or folder")
+    source = _source(path, split) if path.is_dir() else path
+    finder = Finder(_home(source, path), split)
+    if source.is_dir():
+        dataset = read_folder(source, split, finder)
+    elif source.suffix.lower() in (".yaml", ".yml", ".data"):
+        dataset = replace(read_yolo(source, split, finder), split=split)
+    elif source.suffix.lower() == ".json":
+        whole = source == path or not _names(source, path, split)
+        dataset = replace(read_coco(source, finder), split=None if whole else split)
+    else:
+        raise NeurodetError(f"{path} is not a data.yaml, an obj.data, a COCO JSON file or a folder")
+    if not dataset.samples:
+        where = f" in its `{split}` split" if dataset.split else ""
+        raise MissingSplitError(". ".join([f"{path} has no images{where}", *finder.notes]))
+    if missing := [image for image in dataset.images if not os.path.exists(image)]:  # noqa: PTH110
+        finder.notes.append(f"Cannot find {count(len(missing), 'image')}: {some(missing)}")
+    return replace(dataset, notes=tuple(finder.notes))
+
+
+def _source(folder: Path, split: str) -> Path:
+    """The file that describes the data in a folder, or else the folder of its images and labels."""
+    for patterns in (
+        ["data.yaml"],
+        ["*.yaml", "*.yml"],
+        ["JPEGImages", "*/JPEGImages", "VOCdevkit/*/JPEGImages"],
+        ["*/data.yaml"],
+        ["*.data", "data/*.data"],
+    ):
+        if found := _visible(folder, *patterns):
+            only = _only(found, folder)
+            return only.parent if only.name == "JPEGImages" else only
+    if files := [file for file in _visible(folder, "*.json", "*/*.json") if _is_coco(file)]:
+        return _only(_of_split(files, folder, split), folder)
+    return folder
+
+
+def _home(source: Path, given: Path) -> Path:
+    """The folder under which all the data's files lie."""
+    if source.is_dir():
+        nearby = (source.absolute(), source.absolute().parent)
+        return next((p.parent for p in nearby if p.name in LIST_FOLDERS), source)
+    if given.is_dir():
+        return given
+    above = source.absolute().parent
+    return above.parent if above.name.lower() in ASIDE else source.parent
+
+
+def _visible(folder: Path, *patterns: str) -> list[Path]:
+    return sorted(p for pattern in patterns for p in folder.glob(pattern) if p.name[0] != ".")
+
+
+def _is_coco(file: Path) -> bool:
+    content = file.read_bytes().replace(b"\0", b"")  # so that UTF-16 is refused, not passed over
+    return b'"categories"' in content and b'"images"' in content
+
+
+def _names(file: Path, folder: Path, split: str) -> bool:
+    name = str(file.relative_to(folder))
+    return meaning(split) in splits_in(name) or split in re.findall("[a-z]+", name.lower())
+
+
+def _of_split(files: list[Path], folder: Path, split: str) -> list[Path]:
+    """The files whose path names the split, or all if none names any."""
+    if named := [file for file in files if _names(file, folder, split)]:
+        return [file for file in named if "instances" in file.name.lower()] or named
+    plain = [file for file in files if not splits_in(str(file.relative_to(folder)))]
+    if plain == files:
+        return files
+    raise NoSplitError(f"{folder} has no `{split}` split; to use {(plain or files)[0]}, name it")
+
+
+def _only(candidates: list[Path], folder: Path) -> Path:
+    if len(candidates) > 1:
+        raise NeurodetError(f"{folder} holds both {candidates[0]} and {candidates[1]}: name one")
+    return candidates[0]
