@@ -65,10 +65,10 @@ def test_a_byte_survives_any_usual_widening(bits, dtype):
 @pytest.mark.parametrize(
     ("suffix", "samples"),
     [
-        *itertools.product([".png", ".tif"], [GREY, *(GREY * np.uint16(n) for n in (4, 16, 257))]),
-        *itertools.product([".png", ".tif", ".ppm"], [RGB * np.uint16(16)]),
+        *itertools.product([".png", ".tif"], [GREY, *(np.uint16(GREY) * n for n in (4, 16, 257))]),
+        *itertools.product([".png", ".tif", ".ppm"], [np.uint16(RGB) * 16]),
         *itertools.product(
-            [".tif"], [GREY * np.int32(16), np.float32(GREY / 255), np.float32(GREY)]
+            [".tif"], [np.int32(GREY) * 16, np.float32(GREY / 255), np.float32(GREY)]
         ),
     ],
 )
@@ -91,7 +91,7 @@ def test_a_tiff_of_coloured_floats_is_read(tmp_path):
 def test_a_declared_depth_keeps_a_dark_scan_dark(tmp_path):
     dark, significant = GREY // 8, PngImagePlugin.PngInfo()
     significant.add(b"sBIT", bytes([12]))
-    twelve = dark * np.uint16(16)
+    twelve = np.uint16(dark) * 16
     Image.fromarray(twelve).save(tmp_path / "a.png", pnginfo=significant)
     Image.fromarray(twelve).save(tmp_path / "a.tif", tiffinfo={281: 4095})
     Image.fromarray(4095 - twelve).save(tmp_path / "white.tif", tiffinfo={262: 0, 281: 4095})
@@ -102,7 +102,7 @@ def test_a_declared_depth_keeps_a_dark_scan_dark(tmp_path):
 
 
 def test_a_pillow_image_that_was_drawn_on_is_not_read_from_its_file(tmp_path):
-    Image.fromarray(GREY * np.uint16(16)).save(tmp_path / "a.png")
+    Image.fromarray(np.uint16(GREY) * 16).save(tmp_path / "a.png")
     (image := Image.open(tmp_path / "a.png")).paste(0, (0, 0, 320, 100))
     np.testing.assert_array_equal(pixels_of(image)[..., 0], GREY * (np.arange(280) >= 100)[:, None])
 
