@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageSequence, PngImagePlugin
+from PIL import Image, ImageOps, ImageSequence, PngImagePlugin
 
 import neurodet
 from neurodet.data.depth import to_bytes
@@ -175,3 +175,29 @@ def test_each_letter_of_a_caption_has_its_own_shape(letters):
     drawn = {annotated(RGB, [], letter).tobytes() for letter in letters}
     assert len(drawn) == len(letters)
     assert np.any(np.asarray(annotated(RGB, [Detection(letters, 1, (9, 30, 90, 90))])) != RGB)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("place", ["exif", "xmp"])
+def test_a_file_turns_as_pillow_turns_it(orientation, place, tmp_path):
+    (exif := Image.Exif())[0x0112] = orientation
+    xmp = f'<rdf:Description tiff:Orientation="{orientation}"/>'.encode()
+    tag = {"exif": exif} if place == "exif" else {"xmp": xmp}
+    PICTURE.save(path := tmp_path / "a.webp", lossless=True, **tag)
+    np.testing.assert_array_equal(read_image(path), ImageOps.exif_transpose(Image.open(path)))
+
+
+def test_twelve_bit_colour_in_jpeg_2000_and_six_bit_grey_are_scaled(tmp_path):
+    lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000]
+    cv2.imwrite(str(tmp_path / "a.jp2"), np.uint16(RGB[..., ::-1]) * 16, lossless)
+    assert np.abs(read_image(tmp_path / "a.jp2") - np.int32(RGB)).max() <= 1
+    (tmp_path / "a.pgm").write_bytes(b"P5 320 280 63\n" + (GREY // 4).tobytes())
+    np.testing.assert_array_equal(read_image(tmp_path / "a.pgm")[..., 0], GREY // 4 * 4)
+
+
+def test_a_deep_tiff_in_separate_planes_is_refused_and_not_garbled(tmp_path):
+    cv2.imwrite(str(path := tmp_path / "a.tif"), np.uint16(RGB))
+    planar_tag = b"\x1c\x01\x03\0\x01\0\0\0"
+    path.write_bytes(path.read_bytes().replace(planar_tag + b"\1", planar_tag + b"\2"))
+    with pytest.raises(NeurodetError, match="3 separate planes of 16 bits; save it as"):
+        read_image(path)

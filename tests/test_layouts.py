@@ -56,6 +56,30 @@ LAYOUTS = {
         "obj.data": 'classes = 2  # of 5\nvalid = "test.txt"\nnames = obj.names\n',
         **DARKNET,
     },
+    "CVAT's capitals": {"data.yaml": "Validation: .\n" + NAMES, **labelled("a")},
+    "CVAT's VOC": {
+        "ImageSets/Main/default.txt": "day1/a",
+        "JPEGImages/day1/a.png": None,
+        "Annotations/day1/a.xml": XML,
+    },
+    "a VOC folder for each split": {
+        "train/JPEGImages/b.png": None,
+        "val/JPEGImages/a.png": None,
+        "val/Annotations/a.xml": XML,
+    },
+    "masks beside the images": {"images/a.png": None, "masks/a.png": None, "xml/a.xml": XML},
+    "Roboflow's Darknet": {"valid/_darknet.labels": "gun\nknife", **labelled("valid/a")},
+    "a COCO folder for each split, and another yaml": {
+        "config.yaml": "rate: 0.1",
+        "train/annotations/instances_default.json": coco("b.png"),
+        "val/annotations/instances_default.json": coco("a.png", iscrowd=None, segmentation=[{}]),
+        "val/images/a.png": None,
+    },
+    "YOLOv7's own tree": {"data/data.yaml": "val: ./scans\n" + NAMES, **labelled("scans/a")},
+    "a moved `path`": {
+        "data.yaml": "path: /old/v2\nval: images\n" + NAMES,
+        **labelled("v1/images/b", "v2/images/a"),
+    },
     "VOC without lists": {"JPEGImages/a.jpg": None, "Annotations/a.xml": SIXRAY},
     "train.json and test.json": {
         "train.json": coco("b.png"),

@@ -39,6 +39,20 @@ UNSPLIT = {
         **labelled(*STEMS),
     },
     "a flat folder": {"classes.txt": "gun\nknife", **labelled(*STEMS), **TEST},
+    "folders that say more than their split": {
+        "classes.txt": "gun\nknife",
+        **labelled(*(f"xrayTrain/{stem}" for stem in STEMS), "xray_test/t0"),
+    },
+    "lists beside the images": {
+        "classes.txt": "gun\nknife",
+        "Train.txt": "\n".join(IMAGES),
+        "test.txt": "t0",
+        **labelled(*STEMS, "t0"),
+    },
+    "a lost val folder whose name ends alike": {
+        "data.yaml": "train: images\nval: /old/spare/images\n" + NAMES,
+        **labelled(*(f"images/{stem}" for stem in STEMS)),
+    },
     "VOC's trainval and test": {
         "ImageSets/Main/trainval.txt": "\n".join(STEMS),
         "ImageSets/Main/test.txt": "t0",
@@ -76,6 +90,21 @@ def test_eval_does_not_take_training_images_for_validation(tmp_path):
         open_dataset(tmp_path)
     with pytest.raises(NeurodetError, match="too few"):
         training_splits(tmp_path)
+
+
+def test_splits_that_number_their_images_alike_are_not_mistaken(tmp_path):
+    files = {f"annotations/{split}.json": coco("0.png") for split in ("train", "valid")}
+    write(tmp_path, files | {"images/0.png": None, "val_images/0.png": None})
+    assert open_dataset(tmp_path).images == [tmp_path / "val_images" / "0.png"]
+    shutil.rmtree(tmp_path / "val_images")
+    (tmp_path / "images").rename(tmp_path / "train")
+    with pytest.raises(NeurodetError, match="are for training: correct their path"):
+        open_dataset(tmp_path)
+
+
+def test_eval_says_when_the_validation_split_is_the_training_one(tmp_path, capsys):
+    open_dataset(write(tmp_path, UNSPLIT["one folder twice"]))
+    assert "add --split holdout" in capsys.readouterr().err
 
 
 def sample(name, *categories):

@@ -1,14 +1,18 @@
 """COCO JSON data sets, as COCO itself, Roboflow, CVAT and Label Studio lay them out."""
 
 import json
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from neurodet.data.classes import tidy
 from neurodet.data.dataset import Dataset
 from neurodet.data.finder import Finder
-from neurodet.data.markings import Mark, Marking, declared_size, placed
+from neurodet.data.markings import Mark, Marking, Point, declared_size, placed
+from neurodet.data.split_names import split_of, splits_in
 from neurodet.errors import NeurodetError, reading
 from neurodet.text import read_text
 
@@ -60,18 +64,31 @@ def _mark(annotation: dict[str, Any], name: str) -> Mark:
             f"the bbox of annotation {annotation.get('id')} must be four numbers: x, y, width and "
             "height, with any angle in degrees as `rotation`"
         ) from None
-    pieces = annotation.get("segmentation")
-    points = [*map(float, pieces[0])] if isinstance(pieces, list) and len(pieces) == 1 else []
-    polygon = tuple(zip(points[::2], points[1::2], strict=True))
-    mark = Mark(name, (x, y, x + w, y + h), polygon, crowd=bool(int(annotation.get("iscrowd", 0))))
+    polygon = _polygon(annotation.get("segmentation"))
+    mark = Mark(
+        name, (x, y, x + w, y + h), polygon, crowd=bool(int(annotation.get("iscrowd") or 0))
+    )
     attributes = annotation.get("attributes")
     extras = attributes | annotation if isinstance(attributes, dict) else annotation
     return mark.rotated(float(extras.get("rotation") or 0))
 
 
+def _polygon(segmentation: Any) -> tuple[Point, ...]:
+    """The outline, if it is in one piece. Training can do without a mask of any other form."""
+    try:
+        (piece,) = segmentation
+        return tuple(map(tuple, np.array(piece, float).reshape(-1, 2).tolist()))
+    except (TypeError, ValueError):
+        return ()
+
+
 def _bases(path: Path) -> list[Path]:
-    """Images lie beside the file, or in a folder named like `instances_val2017.json` ends."""
-    here, split = path.absolute().parent, path.stem.rpartition("_")[2]
-    names = ("", split, f"images/{split}", "images", "data")
-    folders = (base / name for base in (here, here.parent) for name in names)
-    return [folder for folder in folders if folder.is_dir()]
+    """Images lie in a folder named after the file's split, or else beside it or in `images`."""
+    here, ending = path.absolute().parent, path.stem.rpartition("_")[2]
+    splits, folders = splits_in(path.stem), []
+    for base in (here, here.parent):
+        nearby = sorted([*base.glob("*/"), *base.glob("images/*/")]) if splits else []
+        own = [folder for folder in nearby if {split_of([folder.name])} == splits]
+        for folder in (base / ending, base / "images" / ending, *own, base):
+            folders += [folder, folder / "images", folder / "data"]
+    return [folder for folder in dict.fromkeys(folders) if os.path.isdir(folder)]  # noqa: PTH112

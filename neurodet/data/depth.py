@@ -13,7 +13,7 @@ LEAST_PEAK = 16
 
 def to_bytes(samples: np.ndarray, white: float | None = None) -> np.ndarray:
     """`white` is the largest value that the file declares. The samples must bear it out."""
-    if samples.dtype == np.uint8:
+    if samples.dtype == np.uint8 and (white or 255) >= 255:
         return samples
     least, peak = float(samples.min()), float(samples.max())
     if not np.isfinite([least, peak]).all():

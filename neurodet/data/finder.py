@@ -27,18 +27,20 @@ class Finder:
     def __init__(self, folder: Path, split: str) -> None:
         self.folder, self.split = folder, meaning(split)
         self.notes: list[str] = []
+        self.doubtful: set[Path] = set()
+        """What was found by its tail, in no folder of this split."""
 
-    def find(self, written: str, bases: Sequence[Path]) -> Path | None:
-        """A file or folder, whose path may be relative to any of `bases`."""
+    def find(self, written: str, bases: Sequence[Path], root: Path = Path()) -> Path | None:
+        """A file or folder, whose path may be relative to any of `bases`, and was to `root`."""
         name = portable(written)
-        place, inner = _as_written(name, bases), None
-        if name.parts[:1] == ("..",):  # Roboflow writes `../train/images` for `train/images`
-            inner = _as_written(Path(*name.parts[1:]), bases)
-        if place and inner and not place.samefile(inner):
-            self.notes.append(f"{written} is read as written, though {inner} exists too")
-        if place or inner:
-            return place or inner
-        if place := self._by_tail(name):
+        # Roboflow writes `../train/images` for `train/images`.
+        forms = [name, Path(*name.parts[1:])] if name.parts[:1] == ("..",) else [name]
+        for base in bases:
+            if places := list(filter(os.path.exists, (base / form for form in forms))):
+                if not places[0].samefile(places[-1]):
+                    self.notes.append(f"{written} is read as written, though {places[1]} exists")
+                return places[0]
+        if place := self._by_tail(root / name) or self._by_tail(name):
             self.notes.append(f"{written} is not there, so {place} stands for it")
         return place
 
@@ -111,7 +113,10 @@ class Finder:
             shared = max(1, len(os.path.commonprefix([wanted[::-1], own[::-1]])))  # type: ignore[arg-type]
             if self._may_stand_for(wanted, own, shared, path.is_dir()):
                 lengths[path] = shared
-        return _single([p for p, n in lengths.items() if n == max(lengths.values())], name)
+        place = _single([p for p, n in lengths.items() if n == max(lengths.values())], name)
+        if place and split_of(self._inside(place)) != self.split:
+            self.doubtful.add(place)
+        return place
 
     def _may_stand_for(self, wanted: list[str], own: list[str], shared: int, folder: bool) -> bool:
         """A missing `val/images` or `day2/1.jpg` must not become `train/images` or `day1/1.jpg`."""

@@ -1,8 +1,10 @@
 """Folders of images with a label file for each, or with none: VOC, labelImg, OPIXray and SIXray.
 
-Splits are lists under `ImageSets`, or folders with names such as `train`.
+Splits are lists under `ImageSets`, or else folders with names such as `train`, or else lists with
+such names in the data's own folder.
 """
 
+import re
 from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
@@ -20,18 +22,38 @@ from neurodet.errors import NeurodetError, reading
 from neurodet.text import count, read_lines, read_table, some
 
 LIST_FOLDERS = ("ImageSets", "ImageSet")
-CLASS_FILES = ("classes.txt", "*.names", "*/classes.txt")
+CLASS_FILES = ("classes.txt", "*.names", "*/classes.txt", "*/_darknet.labels")
 
 
 def read_folder(given: Path, split: str, finder: Finder) -> Dataset:
     """`given` is the data's folder, or the one inside it that holds the lists to use."""
     photos = finder.folder / "JPEGImages"
     images = images_in(photos if photos.is_dir() else finder.folder, finder.notes)
+    images = _without_masks(images, finder.notes)
     lists = _lists(given, finder.folder)
+    if len(lists) == 1 and not lists.keys() & {*MEANINGS, split.lower()}:  # CVAT's `default.txt`
+        return _labelled(_listed(lists, next(iter(lists)), images, finder), finder)
     part = _listed(lists, split, images, finder) if lists else _by_folder(images, split, finder)
+    if part is None and (lists := _loose_lists(finder.folder, images)):
+        part = _listed(lists, split, images, finder)
     if part is None:
         return _labelled(images, finder)
     return replace(_labelled(part, finder), split=split)
+
+
+def _without_masks(images: list[Path], notes: list[str]) -> list[Path]:
+    """A mask has its image's name, in a folder such as `masks` or `SegmentationClass`."""
+    masks = {image for image in images if re.match("(?i)masks|seg", image.parent.name)}
+    stems = {image.stem for image in images if image not in masks}
+    if masks := {mask for mask in masks if mask.stem in stems}:
+        notes.append(f"Left out {count(len(masks), 'mask')}: {some(sorted(masks))}")
+    return [image for image in images if image not in masks]
+
+
+def _loose_lists(root: Path, images: list[Path]) -> dict[str, Path]:
+    labels = {image.stem for image in images}  # `test.txt` may be the labels of `test.jpg`
+    files = (file for file in root.glob("*.txt") if file.stem not in labels)
+    return {file.stem.lower(): file for file in files if file.stem.lower() in MEANINGS}
 
 
 def _lists(given: Path, root: Path) -> dict[str, Path]:
@@ -40,7 +62,7 @@ def _lists(given: Path, root: Path) -> dict[str, Path]:
     for top in (root / name for name in LIST_FOLDERS if not choices and (root / name).is_dir()):
         choices = [top / "Main"] if (top / "Main").is_dir() else [top, *sorted(top.iterdir())]
     found = {
-        folder: {file.stem: file for end in ("csv", "txt") for file in folder.glob(f"*.{end}")}
+        folder: {f.stem.lower(): f for end in ("csv", "txt") for f in folder.glob(f"*.{end}")}
         for folder in choices
     }
     folders = [folder for folder, lists in found.items() if lists]
@@ -55,7 +77,9 @@ def _listed(lists: dict[str, Path], split: str, images: list[Path], finder: Find
         there = some(sorted(lists.keys() & MEANINGS.keys()) or sorted(lists))
         raise NoSplitError(f"{finder.folder} has no `{split}` split, only {there}")
     stems = Counter(image.stem for image in images)
-    by_stem = {i.stem: str(i.relative_to(finder.folder)) for i in images if stems[i.stem] == 1}
+    inside = {image: image.relative_to(finder.folder).as_posix() for image in images}
+    by_stem = {image.stem: path for image, path in inside.items() if stems[image.stem] == 1}
+    by_stem |= {p.removeprefix("JPEGImages/").removesuffix(i.suffix): p for i, p in inside.items()}
     with reading(listing, "list of images"):
         names = _name_column(listing, stems) if listing.suffix == ".csv" else read_lines(listing)
         if twins := [name for name in names if stems[name] > 1]:

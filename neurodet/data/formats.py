@@ -9,7 +9,7 @@ from neurodet.data.coco import read_coco
 from neurodet.data.dataset import Dataset
 from neurodet.data.finder import Finder
 from neurodet.data.folders import LIST_FOLDERS, read_folder
-from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, splits_in
+from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, split_of, splits_in
 from neurodet.data.yolo import read_yolo
 from neurodet.errors import NeurodetError
 from neurodet.text import count, some
@@ -27,7 +27,7 @@ def read_split(path: Path, split: str) -> Dataset:
     if source.is_dir():
         dataset = read_folder(source, split, finder)
     elif source.suffix.lower() in (".yaml", ".yml", ".data"):
-        dataset = replace(read_yolo(source, split, finder), split=split)
+        dataset = read_yolo(source, split, finder)
     elif source.suffix.lower() == ".json":
         whole = source == path or not _names(source, path, split)
         dataset = replace(read_coco(source, finder), split=None if whole else split)
@@ -36,25 +36,45 @@ def read_split(path: Path, split: str) -> Dataset:
     if not dataset.samples:
         where = f" in its `{split}` split" if dataset.split else ""
         raise MissingSplitError(". ".join([f"{path} has no images{where}", *finder.notes]))
+    if dataset.split and meaning(split) != "train" and finder.doubtful:
+        _refuse_training_images(path, dataset, finder)
     if missing := [image for image in dataset.images if not os.path.exists(image)]:  # noqa: PTH110
         finder.notes.append(f"Cannot find {count(len(missing), 'image')}: {some(missing)}")
     return replace(dataset, notes=tuple(finder.notes))
 
 
+def _refuse_training_images(path: Path, dataset: Dataset, finder: Finder) -> None:
+    """Splits often number their files alike, so a lost one could be mistaken for another."""
+    guessed = {i.resolve() for i in dataset.images if finder.doubtful & {i, *i.parents}}
+    try:
+        training = {image.resolve() for image in read_split(path, "train").images}
+    except NeurodetError:
+        return
+    if len(guessed & training) > len(dataset) / 2:
+        raise MissingSplitError(
+            f"{path}: the `{dataset.split}` images are not where it says, and those of the same "
+            f"names, such as {min(guessed & training)}, are for training: correct their path"
+        )
+
+
 def _source(folder: Path, split: str) -> Path:
     """The file that describes the data in a folder, or else the folder of its images and labels."""
-    for patterns in (
-        ["data.yaml"],
-        ["*.yaml", "*.yml"],
-        ["JPEGImages", "*/JPEGImages", "VOCdevkit/*/JPEGImages"],
-        ["*/data.yaml"],
-        ["*.data", "data/*.data"],
+    if folder.name == "JPEGImages" and (folder.parent / LIST_FOLDERS[0]).is_dir():
+        return folder.parent
+    for patterns, describes in (
+        (["data.yaml"], Path.exists),
+        (["*.yaml", "*.yml"], _names_classes),
+        (["JPEGImages"], Path.exists),
+        (["*/JPEGImages", "VOCdevkit/*/JPEGImages"], _has_all_splits),
+        (["*/data.yaml"], Path.exists),
+        (["*.data", "data/*.data"], Path.exists),
     ):
-        if found := _visible(folder, *patterns):
+        if found := list(filter(describes, _visible(folder, *patterns))):
             only = _only(found, folder)
             return only.parent if only.name == "JPEGImages" else only
-    if files := [file for file in _visible(folder, "*.json", "*/*.json") if _is_coco(file)]:
-        return _only(_of_split(files, folder, split), folder)
+    for patterns in (["*.json", "*/*.json"], ["*/annotations/*.json"]):
+        if files := list(filter(_is_coco, _visible(folder, *patterns))):
+            return _only(_of_split(files, folder, split), folder)
     return folder
 
 
@@ -73,9 +93,22 @@ def _visible(folder: Path, *patterns: str) -> list[Path]:
     return sorted(p for pattern in patterns for p in folder.glob(pattern) if p.name[0] != ".")
 
 
+def _has_all_splits(photos: Path) -> bool:
+    """Whether `JPEGImages` belongs to a whole VOC set, and not to one split's folder."""
+    return (photos.parent / LIST_FOLDERS[0]).is_dir() or not split_of([photos.parent.name])
+
+
+def _names_classes(file: Path) -> bool:
+    return bool(re.search(rb"\b(names|nc)\W*:", _letters(file)))
+
+
 def _is_coco(file: Path) -> bool:
-    content = file.read_bytes().replace(b"\0", b"")  # so that UTF-16 is refused, not passed over
+    content = _letters(file)
     return b'"categories"' in content and b'"images"' in content
+
+
+def _letters(file: Path) -> bytes:
+    return file.read_bytes().replace(b"\0", b"")  # so that UTF-16 is refused, not passed over
 
 
 def _names(file: Path, folder: Path, split: str) -> bool:
@@ -86,7 +119,8 @@ def _names(file: Path, folder: Path, split: str) -> bool:
 def _of_split(files: list[Path], folder: Path, split: str) -> list[Path]:
     """The files whose path names the split, or all if none names any."""
     if named := [file for file in files if _names(file, folder, split)]:
-        return [file for file in named if "instances" in file.name.lower()] or named
+        named = [file for file in named if "instances" in file.name.lower()] or named
+        return [file for file in named if not re.search("(?i)train.?val", file.name)] or named
     plain = [file for file in files if not splits_in(str(file.relative_to(folder)))]
     if plain == files:
         return files

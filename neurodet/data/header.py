@@ -15,6 +15,7 @@ NEW_SUBFILE_TYPE, REDUCED, MAX_FLOAT_SAMPLE = 254, 1, 341
 
 @dataclass(frozen=True)
 class Header:
+    format: str
     size: tuple[int, int]
     """The upright image's width and height."""
     orientation: int = 1
@@ -24,7 +25,7 @@ class Header:
     inverted: bool = False
     """Whether zero is white."""
     deep: bool = False
-    """Whether it has more than 8 bits a sample."""
+    """Whether its samples may be other than bytes from 0 to 255."""
     pages: tuple[int, ...] = (0,)
     """The numbers of its pages or frames, thumbnails aside."""
 
@@ -58,17 +59,18 @@ def _opened(image: Any, start: bytes, page: int) -> Header:
         return _tiff(image.tag_v2, tuple(pages))
     # A PNG's own `getexif` would decode it, to look behind the pixels.
     orientation = Image.Image.getexif(image).get(Tag.Orientation, 1)
-    white, deep = None, image.mode.startswith(("I", "F"))
+    white, deep = None, image.mode.startswith(("I", "F")) or image.format == "JPEG2000"
     if image.format == "PNG":
         deep = start[24] > 8
         if significant := re.search(rb"(?s)\0\0\0[\1-\4]sBIT(.)", start):
             white = 2 ** ord(significant[1]) - 1
     elif image.format == "PPM" and start[1:2] in b"2356":
         largest = int(re.sub(rb"#.*", b"", start).split()[3])
-        white, deep = largest if largest < 2**16 - 1 else None, largest > 255
+        white = largest if largest < 2**16 - 1 else None
+        deep = largest > 255 or (largest < 255 and start[1:2] in b"56")  # OpenCV scales text
     frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # MPO: a phone's JPEG
     size = _upright(image.size, orientation)
-    return Header(size, orientation, white, False, deep, tuple(range(frames)))
+    return Header(image.format, size, orientation, white, False, deep, tuple(range(frames)))
 
 
 def _tiff(tags: Any, pages: tuple[int, ...]) -> Header:
@@ -77,6 +79,12 @@ def _tiff(tags: Any, pages: tuple[int, ...]) -> Header:
         return value[0] if isinstance(value, tuple) else value
 
     bits, orientation = first(Tag.BitsPerSample, 1), first(Tag.Orientation, 1)
+    channels, planar = first(Tag.SamplesPerPixel, 1), first(Tag.PlanarConfiguration) == 2
+    if bits > 8 and (channels == 2 or (channels > 1 and planar)):  # OpenCV would garble these
+        raise ValueError(
+            f"it has {channels} {'separate planes' if planar else 'channels'} of {bits} bits; "
+            "save it as grey or as interleaved RGB"
+        )
     white = first(Tag.MaxSampleValue, first(MAX_FLOAT_SAMPLE))
     if 8 < bits < 16:  # OpenCV widens packed samples to 16 bits
         white = 2**16 - 1
@@ -84,7 +92,7 @@ def _tiff(tags: Any, pages: tuple[int, ...]) -> Header:
         white = None
     size = _upright((tags[Tag.ImageWidth], tags[Tag.ImageLength]), orientation)
     inverted = first(Tag.PhotometricInterpretation) == 0
-    return Header(size, orientation, white, inverted, bits > 8, pages)
+    return Header("TIFF", size, orientation, white, inverted, bits > 8, pages)
 
 
 def _upright(size: tuple[int, int], orientation: int) -> tuple[int, int]:

@@ -16,7 +16,11 @@ from neurodet.progress import note
 
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 PAGED = (".tif", ".tiff")
-DEEP_FORMATS = ("PNG", "TIFF", "PPM")
+PLAIN = ("JPEG", "MPO", "PNG")
+"""The formats of which OpenCV decodes every kind."""
+DEEP_FORMATS = ("PNG", "TIFF", "PPM", "JPEG2000")
+FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
+"""From EXIF's orientations to OpenCV's flips. Orientations from 5 on are transposed first."""
 
 _noted: set[Path] = set()
 """Files whose unread pages have been mentioned. Training reads each file many times."""
@@ -85,17 +89,29 @@ def _deep_file(image: Image.Image) -> bytes | None:
 
 def _decode(data: bytes, header: Header, page: int) -> np.ndarray:
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR if header.deep else cv2.IMREAD_COLOR
+    # OpenCV turns a TIFF by itself, but misses some of the other places that hold an orientation.
+    turned = header.orientation in range(2, 9) and header.format != "TIFF"
+    flags |= cv2.IMREAD_IGNORE_ORIENTATION * turned
     samples = _samples(data, flags, page)
     if samples is None and data.startswith(JPEG_START):
-        samples = _unfinished_jpeg(data)
+        samples = _unfinished_jpeg(data, flags)
     if samples is None:
-        raise ValueError("it is truncated or damaged")
+        unusual = f", or an unusual kind of {header.format} that has to be saved as PNG"
+        raise ValueError(f"it is truncated or damaged{unusual * (header.format not in PLAIN)}")
+    if turned:
+        samples = _upright(samples, header.orientation)
     if header.deep:
         samples = to_bytes(samples, header.white)
         samples = 255 - samples if header.inverted else samples
     if samples.ndim == 2:
         return cv2.cvtColor(samples, cv2.COLOR_GRAY2RGB)
     return cv2.cvtColor(samples, cv2.COLOR_BGR2RGB, dst=samples)
+
+
+def _upright(samples: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation >= 5:
+        samples = cv2.transpose(samples)
+    return cv2.flip(samples, FLIPS[orientation]) if orientation in FLIPS else samples
 
 
 def _samples(data: bytes, flags: int, page: int = 0) -> np.ndarray | None:
@@ -105,10 +121,10 @@ def _samples(data: bytes, flags: int, page: int = 0) -> np.ndarray | None:
     return next(iter(cv2.imdecodemulti(content, flags, range=(page, page + 1))[1]), None)
 
 
-def _unfinished_jpeg(data: bytes) -> np.ndarray | None:
+def _unfinished_jpeg(data: bytes, flags: int) -> np.ndarray | None:
     """A JPEG that lacks only its end marker gives the same pixels, whatever fills the gap."""
     plain, *others = (
-        _samples(data.removesuffix(b"\xff") + filler * 256 + JPEG_END, cv2.IMREAD_COLOR)
+        _samples(data.removesuffix(b"\xff") + filler * 256 + JPEG_END, flags)
         for filler in (b"", b"\x55", b"\xaa")
     )
     return plain if all(np.array_equal(plain, other) for other in others) else None  # type: ignore[arg-type]

@@ -18,7 +18,7 @@ VIDEO_SUFFIXES = (
 )
 COMPANIONS = (
     *("", ".txt", ".xml", ".json", ".yaml", ".yml", ".csv", ".names", ".data", ".cache", ".md"),
-    *(".db", ".ini", ".cfg", ".weights", ".pt", ".net", ".html"),
+    *(".db", ".ini", ".labels", ".cfg", ".weights", ".pt", ".net", ".html"),
 )
 """Labels, models and the like, which nobody expects to be read as images."""
 

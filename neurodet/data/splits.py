@@ -10,7 +10,7 @@ from pathlib import Path
 from neurodet.data.dataset import Dataset
 from neurodet.data.formats import read_split
 from neurodet.data.holdout import held_out
-from neurodet.data.split_names import NoSplitError, split_of, splits_in
+from neurodet.data.split_names import NoSplitError, parse_folder, split_of, splits_in
 from neurodet.errors import NeurodetError
 from neurodet.progress import note
 from neurodet.text import count, some
@@ -73,11 +73,11 @@ def _is_test(path: Path) -> bool:
     """Whether its name says so. A folder called `test` is one only beside one for training."""
     if path.is_file() and splits_in(path.name):
         return splits_in(path.name) == {"test"}
-    return any(
-        split_of([place.name]) == "test"
-        and any(split_of([other.name]) == "train" for other in place.parent.iterdir())
-        for place in (path.absolute(), path.absolute().parent)
-    )
+    for place in (path.absolute(), path.absolute().parent):
+        split, rest = parse_folder(place.name)
+        if split == "test" and ("train", rest) in map(parse_folder, os.listdir(place.parent)):  # noqa: PTH208
+            return True
+    return False
 
 
 def _apart(path: Path, training: Dataset, labelled: bool) -> Splits:

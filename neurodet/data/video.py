@@ -132,6 +132,8 @@ class Video:
 def _pixels(frame: av.VideoFrame) -> np.ndarray:
     if frame.format.name.startswith("gray16"):
         pixels = np.dstack([to_bytes(frame.to_ndarray())] * 3)
+    elif frame.format.is_rgb and frame.format.components[0].bits == 16:
+        pixels = to_bytes(frame.to_ndarray(format="rgb48le"))
     else:
         pixels = frame.to_ndarray(format="rgb24")
     return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))

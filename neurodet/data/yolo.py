@@ -13,7 +13,7 @@ from neurodet.data.dataset import Dataset, Sample
 from neurodet.data.finder import Finder, portable
 from neurodet.data.listing import images_in
 from neurodet.data.rows import read_yolo_rows
-from neurodet.data.split_names import MissingSplitError, NoSplitError, spellings
+from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, spellings
 from neurodet.errors import NeurodetError, reading
 from neurodet.text import read_lines, read_text
 
@@ -24,20 +24,27 @@ def read_yolo(path: Path, split: str, finder: Finder) -> Dataset:
     darknet = path.suffix.lower() == ".data"
     with reading(path, "Darknet data file" if darknet else "data.yaml"):
         config = _darknet_config(path) if darknet else _yaml_config(path)
-        bases = list(dict.fromkeys([path.parent / portable(config.get("path", "")), path.parent]))
-        # Darknet's paths start where it is run, which is mostly just above this file.
-        bases += [finder.folder, path.absolute().parent.parent] if darknet else []
+        root = portable(config.get("path", ""))
+        homes = [path.parent, finder.folder] if darknet else [path.parent]
+        if darknet or path.absolute().parent.name == "data":
+            homes += [path.absolute().parent.parent]  # where Darknet, YOLOv5 and YOLOv7 are run
+        bases = list(dict.fromkeys([*(home / root for home in homes), *homes]))
         classes = _classes(config, finder, bases)
-        entries = next((config[name] for name in spellings(split) if config.get(name)), None)
-        if entries is None:
+        if not (entries := _entries(config, split)):
             raise NoSplitError(f"it has no `{split}` split")
-        entries = entries if isinstance(entries, list) else [entries]
-        images = [image for entry in entries for image in _images(entry, finder, bases)]
+        images = [image for entry in entries for image in _images(entry, finder, bases, root)]
         keypoint_values = math.prod(map(int, config.get("kpt_shape") or [0]))
     files = finder.labels(images, [".txt"])
     finder.note_orphans(files)
     labels = {i: read_yolo_rows(file, len(classes), keypoint_values) for i, file in files.items()}
-    return Dataset(classes, tuple(Sample(image, labels.get(image, ())) for image in images))
+    samples = tuple(Sample(image, labels.get(image, ())) for image in images)
+    in_name_only = meaning(split) != "train" and entries == _entries(config, "train")
+    return Dataset(classes, samples, split=None if in_name_only else split)
+
+
+def _entries(config: Config, split: str) -> list[str]:
+    entries: Any = next((config[name] for name in spellings(split) if config.get(name)), [])
+    return entries if isinstance(entries, list) else [entries]
 
 
 def _yaml_config(path: Path) -> Config:
@@ -45,12 +52,14 @@ def _yaml_config(path: Path) -> Config:
     config = yaml.load(read_text(path), yaml.BaseLoader)
     if not isinstance(config, dict):
         raise NeurodetError("it should map `names`, `train` and `val` to values")
-    return {key: value for key, value in config.items() if value not in ("null", "~", "None")}
+    return {k.lower(): value for k, value in config.items() if value not in ("null", "~", "None")}
 
 
 def _darknet_config(path: Path) -> Config:
     pairs = (line.partition("=") for line in read_lines(path) if line[0] not in "#;")
-    config = {key.strip(): re.sub(r"\s#.*", "", value).strip(" \t\"'") for key, _, value in pairs}
+    config = {
+        key.strip().lower(): re.sub(r"\s#.*", "", value).strip(" \t\"'") for key, _, value in pairs
+    }
     return config | {"nc": config.get("classes")}
 
 
@@ -77,9 +86,9 @@ def _classes(config: Config, finder: Finder, bases: list[Path]) -> tuple[str, ..
     return tuple(map(tidy, names))
 
 
-def _images(entry: str, finder: Finder, bases: list[Path]) -> list[Path]:
+def _images(entry: str, finder: Finder, bases: list[Path], root: Path) -> list[Path]:
     """The images of a folder, or of a file that lists them."""
-    if not (place := finder.find(entry, bases)):
+    if not (place := finder.find(entry, bases, root)):
         raise MissingSplitError(f"{entry} was not found, as written or under {finder.folder}")
     if place.is_dir():
         return images_in(place, finder.notes)
