@@ -83,7 +83,7 @@ def _guarded(results: Iterable[R]) -> Iterator[R]:
 
 def _advice(wrong: str, known: Mapping[str, Any]) -> str:
     synonyms = [name for group in SYNONYMS if wrong in group for name in known if name in group]
-    meant = synonyms or difflib.get_close_matches(wrong, known)
+    meant = synonyms or difflib.get_close_matches(wrong, known, cutoff=0.75)
     return f"write `{meant[0]}=`" if meant else f"it takes {', '.join(known)}"
 
 

@@ -1,6 +1,7 @@
 """How many threads to use, and an ordered map over them."""
 
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _thread = threading.local()
+
+
+def _spare_a_fork_from_hanging() -> None:
+    """A forked child would wait forever for the OpenMP threads that its parent's PyTorch had."""
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_spare_a_fork_from_hanging)
 
 
 def thread_count() -> int:

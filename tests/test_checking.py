@@ -59,6 +59,14 @@ def test_a_size_that_ruins_the_detector_is_refused(labels, scans, tmp_path):
     assert neurodet.export(CHECKPOINT, tmp_path / "a.net", size=256, data=data).scores["cpu"] > 0.8
 
 
+def test_labels_that_the_source_fails_do_not_excuse_a_useless_result(scans, tmp_path):
+    data = shutil.copytree(scans.parent, tmp_path / "data")
+    for labels in data.glob("*/labels/*.txt"):
+        labels.write_text("0 0.02 0.02 0.02 0.02")
+    with pytest.raises(NeurodetError, match="the source's own detections"):
+        neurodet.export(CHECKPOINT, tmp_path / "a.net", size=640, data=data)
+
+
 def test_without_data_a_far_size_gets_a_line(cli, tmp_path):
     for size, far in ((640, True), (224, False)):
         code, _, errors = cli("export", CHECKPOINT, "--size", size, "-o", tmp_path / "a.net")

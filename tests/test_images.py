@@ -168,6 +168,7 @@ def test_a_generator_may_reuse_its_buffer_or_its_file(demo_net, tmp_path, monkey
     expected = model.detect(pictures)
     assert model.detect(one_buffer(pictures[0].copy())) == expected
     assert model.detect(one_file(tmp_path / "a.bmp")) == expected
+    assert [r.detections for r in neurodet.run(model, one_file(tmp_path / "a.bmp"))] == expected
 
 
 @pytest.mark.parametrize("letters", ["öß", "нож", "刀枪"])

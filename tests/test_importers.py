@@ -205,6 +205,10 @@ def test_a_state_dict_asks_for_its_activation_and_then_uses_it(tmp_path):
         heads = neurodet.load(path, activation=name).heads(PIXELS)
         for ours, theirs in zip(heads, expected, strict=True):
             np.testing.assert_allclose(ours, theirs.detach(), atol=1e-4)
+    for prefix in ("module.", "_orig_mod.", "model."):
+        torch.save({"model_state_dict": {prefix + k: v for k, v in state.items()}}, path)
+        wrapped = neurodet.load(path, activation="relu").heads(PIXELS)
+        np.testing.assert_array_equal(wrapped[0], heads[0])
     torch.save(state | {"model.3.attention.weight": torch.ones(1)}, path)
     with pytest.raises(NeurodetError, match="no supported layer uses: model.3.attention"):
         neurodet.load(path, activation="silu")

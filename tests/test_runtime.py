@@ -150,7 +150,7 @@ model, pixels = neurodet.load(sys.argv[1]), random_pixels(0, 4, 64, 64)
 expected = model.heads(pixels)[0]
 
 def check(*frames):
-    for backend in ("lava", "native"):
+    for backend in ("lava", "native", "torch"):
         (heads,) = model.heads(pixels[[*frames]], backend=backend)
         np.testing.assert_array_equal(heads, expected[[*frames]])
 

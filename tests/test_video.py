@@ -43,7 +43,7 @@ def decoded_count(path):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "codec"), [(".mp4", "h264"), (".webm", "vp9"), (".avi", "h264")]
+    ("suffix", "codec"), [(".mp4", "h264"), (".webm", "vp9"), (".avi", "h264"), (".mkv", "h264")]
 )
 def test_a_saved_video_is_whole_and_of_a_kind_that_browsers_play(
     suffix, codec, cli, demo_net, tmp_path
@@ -83,6 +83,36 @@ def test_a_cut_video_gives_its_frames_and_then_an_error(suffix, inside, demo_net
     with pytest.raises(NeurodetError, match="damaged or cut short"):
         frames.extend(neurodet.watch(demo_net, path))
     assert len(frames) in (12, 13)
+
+
+def test_a_cut_video_does_not_replace_a_whole_ones_copy(cli, demo_net, tmp_path):
+    path, saved = clip(tmp_path / "in.mp4"), tmp_path / "out.mp4"
+    assert cli("run", demo_net, path, "--save", saved)[0] == 0
+    path.write_bytes(path.read_bytes()[: places(path)[5]])
+    code, _, errors = cli("run", demo_net, path, "--save", saved)
+    assert code == 1 and "left as it was" in errors and decoded_count(saved) == 20
+
+
+def test_a_copy_that_was_edited_is_no_longer_ours(demo_net, tmp_path):
+    source, edited = clip(tmp_path / "in.mp4", 3), tmp_path / "talk.mp4"
+    list(neurodet.watch(demo_net, source, tmp_path / "out.mp4"))
+    with av.open(str(tmp_path / "out.mp4")) as ours, av.open(str(edited), "w") as theirs:
+        theirs.metadata.update(ours.metadata)
+        stream = theirs.add_stream_from_template(ours.streams.video[0])
+        for packet in filter(lambda packet: packet.size, ours.demux()):
+            packet.stream = stream
+            theirs.mux(packet)
+    with pytest.raises(NeurodetError, match="--force"):
+        neurodet.watch(demo_net, source, edited)
+
+
+def test_twelve_bit_colour_video_is_scaled(tmp_path):
+    with av.open(str(path := tmp_path / "in.mkv"), "w") as container:
+        stream = container.add_stream("ffv1", 10, width=320, height=320, pix_fmt="gbrp16le")
+        frame = av.VideoFrame.from_ndarray(np.uint16(PICTURE) * 16, "rgb48le")
+        container.mux([*stream.encode(frame), *stream.encode()])
+    ((_, pixels),) = Video(path)
+    assert np.abs(np.int32(pixels) - PICTURE).max() <= 1
 
 
 def test_a_phones_video_is_turned_upright(tmp_path):

@@ -8,11 +8,13 @@ import pytest
 from PIL import Image
 
 import neurodet
+from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.files import atomic
 from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import scan
 from neurodet.training import folder
+from tests.datasets import knives, labelled, write
 from tests.test_training import SMALL
 from tests.test_video import clip
 
@@ -144,6 +146,29 @@ def test_train_keeps_off_files_that_are_no_run(command, scans, tmp_path):
     assert command(f"{line} --force")[0] == 0
     assert_refused(command, line, tmp_path, "--resume")
     assert {file.name for file in (tmp_path / "a").iterdir()} == {*folder.FILES, "s.png"}
+
+
+def test_a_resumed_run_keeps_off_files_that_are_not_its_own(scans, tmp_path):
+    best = neurodet.train(scans, tmp_path, epochs=1, **SMALL)
+    shutil.copy(CHECKPOINT, best)
+    with pytest.raises(NeurodetError, match="best.pt exists, and is not this run's"):
+        neurodet.train(scans, tmp_path, epochs=2, resume=True, **SMALL)
+    assert best.read_bytes() == CHECKPOINT.read_bytes()
+
+
+def test_stages_can_be_repeated_but_not_resumed_from_other_weights(scans, tmp_path):
+    for _ in range(2):
+        first = neurodet.train(scans, tmp_path / "1", epochs=1, resume=True, **SMALL)
+        neurodet.train(scans, tmp_path / "2", init=first, epochs=1, resume=True)
+    with pytest.raises(NeurodetError, match="that run has init="):
+        neurodet.train(scans, tmp_path / "2", init=CHECKPOINT, epochs=2, resume=True)
+
+
+def test_outputs_inside_the_data_do_not_become_data(demo_net, tmp_path):
+    write(tmp_path, {"classes.txt": "gun\nknife", **labelled("a", "b", "c")})
+    neurodet.train(tmp_path, tmp_path / "run", epochs=1, **SMALL)
+    list(neurodet.run(demo_net, tmp_path, save=tmp_path / "found"))
+    assert knives(open_dataset(tmp_path)) == ["a", "b", "c"]
 
 
 def test_two_runs_cannot_share_a_folder(scans, tmp_path):

@@ -27,6 +27,7 @@ def is_native(name: str | None) -> bool:
 def start(name: str, job: Job, file: Callable[[], NetFile], **options: Any) -> Backend:
     if name not in BACKENDS:
         raise NeurodetError(f"the backend must be one of {', '.join(BACKENDS)}, not {name!r}")
+    options = {option: value for option, value in options.items() if value}
     if unknown := set(options) - set(BACKENDS[name]):
         raise NeurodetError(f"the {name} backend has no option `{unknown.pop()}`")
     if name == "lava":

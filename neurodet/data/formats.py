@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from neurodet.data.coco import read_coco
 from neurodet.data.dataset import Dataset
 from neurodet.data.finder import Finder
 from neurodet.data.folders import LIST_FOLDERS, read_folder
+from neurodet.data.listing import PICTURE
 from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, split_of, splits_in
 from neurodet.data.yolo import read_yolo
 from neurodet.errors import NeurodetError
@@ -33,6 +35,7 @@ def read_split(path: Path, split: str) -> Dataset:
         dataset = replace(read_coco(source, finder), split=None if whole else split)
     else:
         raise NeurodetError(f"{path} is not a data.yaml, an obj.data, a COCO JSON file or a folder")
+    dataset = _without_our_pictures(dataset, finder.notes)
     if not dataset.samples:
         where = f" in its `{split}` split" if dataset.split else ""
         raise MissingSplitError(". ".join([f"{path} has no images{where}", *finder.notes]))
@@ -41,6 +44,16 @@ def read_split(path: Path, split: str) -> Dataset:
     if missing := [image for image in dataset.images if not os.path.exists(image)]:  # noqa: PTH110
         finder.notes.append(f"Cannot find {count(len(missing), 'image')}: {some(missing)}")
     return replace(dataset, notes=tuple(finder.notes))
+
+
+def _without_our_pictures(dataset: Dataset, notes: list[str]) -> Dataset:
+    """`run . --save found` leaves copies with boxes drawn on them, which are not more data."""
+    names = Counter(image.name for image in dataset.images)
+    bare = (sample.image for sample in dataset.samples if not sample.labels)
+    ours = {image for image in bare if names[image.name] > 1 and PICTURE.includes(image)}
+    if ours:
+        notes.append(f"Left out {count(len(ours), 'picture')} that `run` saved")
+    return replace(dataset, samples=tuple(s for s in dataset.samples if s.image not in ours))
 
 
 def _refuse_training_images(path: Path, dataset: Dataset, finder: Finder) -> None:

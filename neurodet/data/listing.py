@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from neurodet.errors import NeurodetError
+from neurodet.files import STAMP, Kind
 from neurodet.progress import note
 from neurodet.text import count, some
 
@@ -21,6 +22,7 @@ COMPANIONS = (
     *(".db", ".ini", ".labels", ".cfg", ".weights", ".pt", ".net", ".html"),
 )
 """Labels, models and the like, which nobody expects to be read as images."""
+PICTURE = Kind("a picture that `run` saved", (STAMP.encode(),))
 
 
 def walk(folder: Path, unreadable: list[Path]) -> Iterator[Path]:
@@ -56,6 +58,8 @@ def images_in(folder: Path, notes: list[str] | None = None) -> list[Path]:
     images: list[Path] = []
     others: list[Path] = []
     for path in walk(folder, others):
+        if path.name == "history.png" and path.with_name("history.csv").exists():
+            continue  # the curves of a run that `train` wrote inside the data
         if path.suffix.lower() in SUFFIXES and not path.is_dir():
             images.append(path)
         elif path.suffix.lower() not in COMPANIONS and not path.is_dir():
@@ -74,6 +78,8 @@ def expand(paths: Iterable[str | Path]) -> list[Path]:
                 f"this takes files and folders, not {type(given).__name__}; "
                 "`model.detect` takes arrays and Pillow images"
             )
+        if not given:
+            raise NeurodetError("an image's name is empty")
         path = Path(given)
         inside = images_in(path, notes) if path.is_dir() else [path]
         if not inside:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import av
@@ -11,12 +12,15 @@ import numpy as np
 
 from neurodet.files import Kind, Output
 
-SIGN = "boxes drawn by neurodet"
-VIDEO = Kind(
-    "a video that `run` saved",
-    (SIGN.encode(),),
-    (".mp4", ".webm", ".mov", ".m4v", ".mkv", ".avi"),
-)
+SIGN = b"boxes drawn by neurodet"
+PADDING = {
+    **dict.fromkeys((".mp4", ".mov", ".m4v"), (8 + len(SIGN)).to_bytes(4, "big") + b"free"),
+    **dict.fromkeys((".webm", ".mkv"), bytes([0xEC, 0x80 + len(SIGN)])),
+    ".avi": b"JUNK" + len(SIGN).to_bytes(4, "little"),
+}
+"""How each container starts a block that players skip. The sign goes there, because an editor drops
+such a block but keeps a comment, and an edited video is no longer ours to replace."""
+VIDEO = Kind("a video that `run` saved", (SIGN,), tuple(PADDING))
 H264 = "libx264", {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
 """The fastest preset, with the two cheap tools that make its files a third smaller."""
 VP9 = "libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"}
@@ -27,11 +31,19 @@ BT601 = 6
 @contextmanager
 def recording(output: Output, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
     """Yield a function that appends an RGB frame. The file appears if the block succeeds."""
-    suffix = output.path.suffix.lower()
+    with output.draft() as draft:
+        with _encoding(draft, rate) as write:
+            yield write
+        with draft.open("ab") as file:
+            file.write(PADDING[draft.suffix.lower()] + SIGN)
+
+
+@contextmanager
+def _encoding(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]:
+    suffix = path.suffix.lower()
     codec, settings = VP9 if suffix == ".webm" else H264
     layout = {"movflags": "+faststart"} if suffix in (".mp4", ".mov", ".m4v") else {}
-    with output.draft() as draft, av.open(str(draft), "w", container_options=layout) as container:
-        container.metadata["comment"] = SIGN
+    with av.open(str(path), "w", container_options=layout) as container:
         stream: Any = container.add_stream(codec, Fraction(rate).limit_denominator(1001), settings)
         encoder = stream.codec_context
 

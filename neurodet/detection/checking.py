@@ -41,29 +41,36 @@ def check_result(
     models: Mapping[str, Model], result: str, splits: Splits, most: int, force: bool
 ) -> Check:
     """Score the models, each made from the one before, and refuse a useless `result`."""
-    check, names = _compare(models, splits, most), list(models)
-    scores = [check.scores.get(name, 0) for name in names[: names.index(result) + 1]]
-    if any(had >= LEAST_SCORE and has < LEAST_SHARE * had for had, has in pairwise(scores)):
-        problem = f"the result keeps under {LEAST_SHARE:.0%} of its source's accuracy ({check})"
-        if not force:
-            raise NeurodetError(
-                f"{problem}: keep to the trained size, use more levels and images like those that "
-                "it is to work on, or add --force to write it anyway"
-            )
-        note(f"Forced to write, though {problem}")
-    return check
+    names, first = list(models), None
+    for check in _comparisons(models, splits, most):
+        first = first or check
+        scores = [check.scores[name] for name in names[: names.index(result) + 1]]
+        if any(had >= LEAST_SCORE and has < LEAST_SHARE * had for had, has in pairwise(scores)):
+            _refuse(check, force)
+        if max(scores) >= LEAST_SCORE:  # or else these labels tell nothing about this detector
+            break
+    return first or Check({}, "nothing: the source detects no object, so nothing is checked")
 
 
-def _compare(models: Mapping[str, Model], splits: Splits, most: int) -> Check:
-    """Score each model on up to `most` images: by labels, or else against the first model."""
+def _refuse(check: Check, force: bool) -> None:
+    problem = f"the result keeps under {LEAST_SHARE:.0%} of its source's accuracy ({check})"
+    if not force:
+        raise NeurodetError(
+            f"{problem}: keep to the trained size, use more levels and images like those that it "
+            "is to work on, or add --force to write it anyway"
+        )
+    note(f"Forced to write, though {problem}")
+
+
+def _comparisons(models: Mapping[str, Model], splits: Splits, most: int) -> Iterator[Check]:
+    """The models' scores on up to `most` images: by labels, and then against the first model."""
     source = next(iter(models.values()))
     for dataset, basis in _references(source, splits, most):
         if any(not label.ignored for sample in dataset.samples for label in sample.labels):
             scores = {name: evaluate(model, dataset) for name, model in models.items()}
             for problem in next(iter(scores.values())).unreadable:
                 note(f"Left out of the check: {problem}")
-            return Check({name: score.map50 for name, score in scores.items()}, basis)
-    return Check({}, "nothing: the source detects no object in the data, so nothing is checked")
+            yield Check({name: score.map50 for name, score in scores.items()}, basis)
 
 
 def _references(source: Model, splits: Splits, most: int) -> Iterator[tuple[Dataset, str]]:

@@ -103,7 +103,9 @@ class Model(ABC):
         **how: Any,
     ) -> list[list[Detection]]:
         """The detections in each image, best first. A folder stands for its images."""
-        listed = list(each(images)) if isinstance(images, Sequence | Path) else each(images)
+        listed = (
+            list(each(images)) if isinstance(images, str | Path | list | tuple) else each(images)
+        )
         results = []
         for found in self.find(listed, Selection(confidence, iou), **how):
             if isinstance(found, NeurodetError):

@@ -26,6 +26,7 @@ TRAINING_OPTIONS = {
     *("learning_rate", "smooth", "grad_centr", "bias_match", "jitter", "resize", "rescore"),
     *("object_scale", "noobject_scale", "class_scale", "coord_scale", "mask_scale", "absolute"),
     *("thresh", "random", "max", "focal_loss", "max_delta", "log", "sqrt"),
+    *("ignore_thresh", "truth_thresh", "iou_thresh", "iou_loss", "iou_normalizer"),
 }
 """What a layer may set without changing what it computes. Any other option must be 0, or read."""
 
@@ -133,7 +134,7 @@ def _require(where: str, options: Mapping[str, str], read: Collection[str], **fi
     """Refuse an option that differs from its `fixed` value, or is set but is not `read`."""
     for name, value in options.items():
         harmless = name not in fixed and (name in read or name in TRAINING_OPTIONS)
-        if not harmless and value != str(fixed.get(name, 0)):
+        if not harmless and value.removesuffix(".0") != str(fixed.get(name, 0)):
             raise unsupported(f"{where}: {name}={value} is not supported")
 
 

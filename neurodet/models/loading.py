@@ -14,6 +14,8 @@ from neurodet.models.upstream import import_upstream
 from neurodet.progress import note, note_unused
 
 OTHER_FORMATS = (".onnx", ".engine", ".tflite", ".pb", ".xml", ".safetensors", ".cfg", ".yaml")
+FAR = 1.5
+"""A size that differs from the trained one by more than this factor needs a check."""
 READABLE = "a YOLOv7-tiny .pt, Darknet .weights of the YOLO-LITE kind, or our own checkpoint"
 
 
@@ -63,6 +65,14 @@ def load_detector(
             f"{detector.blueprint.size}; --size changes that"
         )
     return detector
+
+
+def note_far_size(detector: Detector, path: Path, advice: str) -> None:
+    size, trained = detector.blueprint.size, detector.trained_size
+    if trained and max(size / trained, trained / size) > FAR:
+        note(
+            f"{path} was trained at size {trained}, so at {size} it may miss most objects: {advice}"
+        )
 
 
 def _names(weights: Path, names: str | Path | None) -> tuple[str, ...] | None:

@@ -32,6 +32,8 @@ class Activation:
     silu: bool = False
 
 
+WRAPPERS = re.compile(r"^(?:(?:module|_orig_mod|model)\.)*(?=model\.\d)")
+"""What DataParallel, `torch.compile` and Lightning put before a state dict's keys."""
 NAMED = {"leaky": Activation(), "relu": Activation(slope=0.0), "silu": Activation(silu=True)}
 
 
@@ -40,13 +42,13 @@ def import_upstream(
 ) -> Detector:
     """A detector from what `load_inert` read: a training checkpoint, a model or a state dict."""
     if isinstance(content, dict):
-        keys = ("ema", "model", "state_dict")
+        keys = ("ema", "model", "state_dict", "model_state_dict")
         content = next((content[key] for key in keys if content.get(key)), content)
     if isinstance(content, Stub):
         note_unused("a whole model", activation=activation)
         return _from_modules(content, names)
     if isinstance(content, dict) and any(str(k).endswith("model.0.conv.weight") for k in content):
-        state = {key.removeprefix("module."): value for key, value in content.items()}
+        state = {WRAPPERS.sub("", key): value for key, value in content.items()}
         return _from_state(state, names, activation)
     raise unsupported("it holds neither a neurodet checkpoint nor a YOLOv7 model")
 

@@ -109,8 +109,8 @@ def scan_outputs(
 ) -> dict[Output, bytes]:
     """The data set's files with their content. Each may replace only its equal."""
     splits = {"train": range(10**6, 10**6 + train), "val": range(val)}
-    config = {split: f"{split}/images" for split in splits} | {"names": list(OUTLINES)}
-    files = {"data.yaml": yaml.safe_dump(config).encode()}
+    config = {split: f"{split}/images" for split, seeds in splits.items() if seeds}
+    files = {"data.yaml": yaml.safe_dump({**config, "names": list(OUTLINES)}).encode()}
     for split, seeds in splits.items():
         for seed in seeds:
             picture, threats = scan(seed)

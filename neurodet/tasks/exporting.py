@@ -12,17 +12,14 @@ from neurodet.detection.model import Model
 from neurodet.errors import NeurodetError
 from neurodet.files import Output, claim
 from neurodet.graph.blueprint import FloatActivation
-from neurodet.models.loading import load_detector
+from neurodet.models.loading import load_detector, note_far_size
 from neurodet.models.runner import FloatModel
 from neurodet.netx.file import NETWORK, NetFile
-from neurodet.progress import note
 from neurodet.quantization.quantize import quantize
 
 FOLDER = Path("netx_exports")
 CALIBRATION_LEVELS = 16
 SCORED_IMAGES = 600
-FAR = 1.5
-"""A size that differs from the trained one by more than this factor needs a check."""
 
 
 @dataclass(frozen=True)
@@ -78,16 +75,13 @@ def export(
         raise NeurodetError(f"{checkpoint} has {detector.levels} levels; `convert` can change that")
 
     results = {name: quantize(detector, name) for name in dict.fromkeys((target, "cpu"))}
-    check, trained = Check({}, ""), original.trained_size
+    check = Check({}, "")
     if splits:
         models: dict[str, Model] = dict(FloatModel(original).stages("checkpoint"))
         models |= {name: SpikingModel(network) for name, (network, _) in results.items()}
         check = check_result(models, target, splits, SCORED_IMAGES, force)
-    elif size and trained and max(size / trained, trained / size) > FAR:
-        note(
-            f"{checkpoint} was trained at size {trained}, so at {size} it may miss most objects: "
-            "add --data to check"
-        )
+    else:
+        note_far_size(original, checkpoint, "add --data to check")
     output.write(NetFile.of(results[target][0], output.path, output.stamp).content)
     errors = {
         name: max(loss.error for loss in losses.values()) for name, (_, losses) in results.items()

@@ -36,10 +36,12 @@ def load(
             )
         note_unused(path, cfg=cfg, names=names, activation=activation)
         return model
-    from neurodet.models.loading import load_detector
+    from neurodet.models.loading import load_detector, note_far_size
     from neurodet.models.runner import FloatModel
 
-    return FloatModel(load_detector(path, cfg, names, size, activation))
+    detector = load_detector(path, cfg, names, size, activation)
+    note_far_size(detector, path, "`eval` can tell")
+    return FloatModel(detector)
 
 
 def opened(model: ModelOrPath) -> Model:

@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import tee
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,14 @@ from PIL import Image
 
 from neurodet.arguments import public
 from neurodet.data.images import page_of, read_image, with_pages
-from neurodet.data.listing import SUFFIXES, VIDEO_SUFFIXES, expand
+from neurodet.data.listing import PICTURE, SUFFIXES, VIDEO_SUFFIXES, expand
 from neurodet.detection.drawing import annotated
 from neurodet.detection.model import Detection, Model
 from neurodet.detection.selection import Selection
 from neurodet.errors import NeurodetError
-from neurodet.files import STAMP, Kind, Output, claim
+from neurodet.files import Output, claim
 from neurodet.progress import track
 from neurodet.tasks.loading import ModelOrPath, opened
-
-PICTURE = Kind("a picture that `run` saved", (STAMP.encode(),))
 
 
 @dataclass(frozen=True)
@@ -50,21 +49,34 @@ def run(
     An unreadable image gives a result with an `error`, and the rest go on. `save` is a folder for
     annotated copies, each of which is written as its result is taken.
     """
+    selection = Selection(confidence, iou)
+    if isinstance(images, Iterator) and not save:  # which may write one file again and again
+        stream = (page for image in images for page in with_pages(_files([image])))
+        return _results(opened(model), stream, {}, selection, how)
     given = [images] if isinstance(images, str | os.PathLike) else list(images)
-    files, copies = expand(given), {}
-    if videos := [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]:
-        raise NeurodetError(f"{videos[0]} is a video: write `neurodet.watch` for those")
+    files, copies = _files(given), {}
+    if save and isinstance(images, Iterator) and len(set(files)) < len(files):
+        raise NeurodetError("a file comes twice, and its copies would share a name: drop `save`")
     if save and files:
         files = _without_copies(files, Path(save), given)
     pages = list(with_pages(files))
     if save and files:
         copies = picture_outputs(pages, Path(save), force)
         claim(copies.values(), files)
-    return _results(opened(model), pages, copies, Selection(confidence, iou), how)
+    return _results(opened(model), pages, copies, selection, how)
+
+
+def _files(given: list[Any]) -> list[Path]:
+    files = expand(given)
+    if videos := [file for file in files if file.suffix.lower() in VIDEO_SUFFIXES]:
+        raise NeurodetError(f"{videos[0]} is a video: write `neurodet.watch` for those")
+    return files
 
 
 def picture_outputs(files: list[Path], folder: Path, force: bool) -> dict[Path, Output]:
     """Copies keep their paths below the images' common folder, so that no two share a name."""
+    if folder.suffix.lower() in (*SUFFIXES, *VIDEO_SUFFIXES) and not folder.is_dir():
+        raise NeurodetError(f"pictures are saved into a folder, and {folder} is a file's name")
     places = {file: Path(os.path.abspath(file)) for file in files}  # noqa: PTH100
     common = os.path.commonpath([place.parent for place in places.values()])
     outputs = {}
@@ -86,13 +98,15 @@ def _without_copies(files: list[Path], folder: Path, given: list[Any]) -> list[P
 
 def _results(
     model: Model,
-    files: list[Path],
+    files: Iterable[Path],
     copies: dict[Path, Output],
     selection: Selection,
     how: dict[str, Any],
 ) -> Iterator[Result]:
-    results = track(model.find(files, selection, **how), "Detecting", len(files))
-    for found, file in zip(results, files, strict=True):
+    total = len(files) if isinstance(files, list) else None
+    files, names = tee(files) if total is None else (files, files)
+    results = track(model.find(files, selection, **how), "Detecting", total)
+    for found, file in zip(results, names, strict=True):
         if isinstance(found, NeurodetError):
             yield Result(file, [], str(found))
             continue

@@ -105,6 +105,10 @@ def _presented(
                 window = None
                 if live or not output:  # a file's copy is finished out of sight
                     return
+        if video.damage and output and output.path.exists() and not output.force:
+            raise NeurodetError(
+                f"{video.damage}. {output.path} is left as it was; add --force to replace it"
+            )
     if video.damage:
         raise NeurodetError(video.damage)
 

@@ -32,7 +32,14 @@ def claimed(
     claim([Output(out / name, RUN_FILE, force=True) for name in FILES], inputs)
     with _alone(out):
         if resume and last.exists():
-            yield checkpoint.read_progress(last)
+            saved = checkpoint.read_progress(last)
+            signs = {
+                "best.pt": saved["blueprint"].encode(),
+                "history.csv": b"epoch,",
+                "history.png": b"Matplotlib",
+            }
+            claim(Output(out / n, Kind("this run's", (sign,)), force) for n, sign in signs.items())
+            yield saved
             return
         if last.exists() and not force:
             raise NeurodetError(
@@ -51,7 +58,7 @@ def _alone(out: Path) -> Iterator[None]:
         return
     made = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(out / ".lock", timeout=0)
+    lock = filelock.FileLock(out / ".neurodet.lock", timeout=0)
     try:
         lock.acquire()
     except filelock.Timeout:
@@ -71,10 +78,10 @@ def _alone(out: Path) -> Iterator[None]:
 def check_same_run(saved: dict[str, Any], settings: dict[str, Any], out: Path) -> None:
     with reading(out / "last.pt", "training checkpoint"):
         for name, value in saved["settings"].items():
-            if name != "epochs" and settings[name] != value:
+            if name != "epochs" and settings.get(name, value) != value:
                 raise NeurodetError(
-                    f"that run has {name}={value}, not {settings[name]}; to go on differently, "
-                    "give it as --init with another --out"
+                    f"that run has {name}={value}, not {settings[name]}: repeat its options, or to "
+                    "go on differently, give it as --init with another --out"
                 )
 
 

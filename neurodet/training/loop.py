@@ -41,8 +41,9 @@ class Recipe:
     def __post_init__(self) -> None:
         limits.check("the number of epochs", self.epochs, 100_000, least=0)
         limits.check("the batch size", self.batch, 4096, least=2)
-        if not (0 < self.rate < math.inf and 0 <= self.sparsity < math.inf and self.seed >= 0):
-            raise NeurodetError("the rate must be positive, and sparsity and seed not negative")
+        limits.check("the seed", self.seed, 2**64 - 1, least=0)
+        if not (0 < self.rate < math.inf and 0 <= self.sparsity < math.inf):
+            raise NeurodetError("the rate must be positive, and the sparsity not negative")
 
 
 class Trainer:

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -75,12 +75,13 @@ def train(
         raise NeurodetError(CHOOSE)
     rate = (TUNING_RATE if init else RATE) if rate is None else rate
     out, recipe = Path(out), Recipe(epochs, rate, batch, sparsity, seed)
-    load_init = partial(load_detector, cfg=cfg, names=names, activation=init_activation)
+    load = partial(load_detector, cfg=cfg, names=names, activation=init_activation)
     with folder.claimed(out, [data, init, teacher, cfg, names], resume, force) as saved:
         training, validation = training_splits(data)
         _check_images(training, validation)
         style = augment or guess_style(training)
-        settings = asdict(recipe) | {"activation": activation, "levels": levels, "pool": pool}
+        settings = _origin(init) | asdict(recipe)
+        settings |= {"activation": activation, "levels": levels, "pool": pool}
         settings |= {"size": size, "width": width, "augment": style, "images": len(training)}
         settings |= {"teacher": teacher is not None, "data": _digest(training, validation)}
 
@@ -90,7 +91,7 @@ def train(
             detector = checkpoint.unpack(saved)
             _check_model(model, detector)
         else:
-            trained = load_init(init, size=size) if init else None
+            trained = load(init, size=size) if init else None
             detector = _first_weights(training, style, model, trained, size, width)
             if activation == "qcfs":
                 detector = _spiking(detector, training, levels, pool, trained=init is not None)
@@ -102,8 +103,7 @@ def train(
         if init and not saved:
             start.renormalize(detector, Batches(augmenter, 32, seed)[0][0])
 
-        load_teacher = load_init if teacher == init else load_detector
-        guide = load_teacher(teacher, size=blueprint.size) if teacher else None
+        guide = load(teacher, size=blueprint.size) if teacher else None
         trainer = Trainer(detector, augmenter, _objective(detector, guide), recipe)
         if saved:
             trainer.load_state_dict(saved["trainer"])
@@ -117,6 +117,15 @@ def _check_images(*splits: Dataset) -> None:
     """A missing image would otherwise stop the run when its turn comes."""
     if missing := [image for split in splits for image in split.images if not image.is_file()]:
         raise NeurodetError(f"cannot find {count(len(missing), 'image')}: {some(missing)}")
+
+
+def _origin(init: str | Path | None) -> dict[str, Any]:
+    """What tells whether a resumed run has the same `init`. The file need no longer exist."""
+    if init is None:
+        return {"init": None}
+    if not Path(init).is_file():
+        return {}
+    return {"init": f"weights {hashlib.sha256(Path(init).read_bytes()).hexdigest()[:8]}"}
 
 
 def _digest(*splits: Dataset) -> str:
@@ -159,7 +168,8 @@ def _first_weights(
             "the width must be above 0 and at most 4, and cannot change with --init"
         )
     if not init:
-        detector = start.fresh(ARCHITECTURES[str(model)](training.classes, size or 224, width or 1))
+        side = 224 if size is None else size
+        detector = start.fresh(ARCHITECTURES[str(model)](training.classes, side, width or 1))
     else:
         detector = init
         _check_model(model, detector)
