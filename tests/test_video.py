@@ -43,7 +43,7 @@ def decoded_count(path):
 
 
 @pytest.mark.parametrize(
-    ("suffix", "codec"), [(".mp4", "h264"), (".webm", "vp9"), (".avi", "h264"), (".mkv", "h264")]
+    ("suffix", "codec"), [(".mp4", "h264"), (".webm", "vp9"), (".avi", "h264"), (".mov", "h264")]
 )
 def test_a_saved_video_is_whole_and_of_a_kind_that_browsers_play(
     suffix, codec, cli, demo_net, tmp_path
@@ -60,6 +60,7 @@ def test_a_saved_video_is_whole_and_of_a_kind_that_browsers_play(
     first = cv2.VideoCapture(str(saved)).read()[1][..., ::-1]
     assert np.median(np.abs(np.int32(first) - PICTURE)) < 6
     assert len(list(neurodet.watch(demo_net, saved))) == 5
+    assert len(list(neurodet.watch(demo_net, tmp_path / "in.avi", saved))) == 5
 
 
 def test_a_damaged_frame_costs_only_itself(cli, demo_net, tmp_path):

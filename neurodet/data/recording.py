@@ -13,14 +13,13 @@ import numpy as np
 from neurodet.files import Kind, Output
 
 SIGN = b"boxes drawn by neurodet"
-PADDING = {
-    **dict.fromkeys((".mp4", ".mov", ".m4v"), (8 + len(SIGN)).to_bytes(4, "big") + b"free"),
-    **dict.fromkeys((".webm", ".mkv"), bytes([0xEC, 0x80 + len(SIGN)])),
-    ".avi": b"JUNK" + len(SIGN).to_bytes(4, "little"),
+"""It goes where an editor drops it, because an edited video is no longer ours to replace: into the
+name of the encoding tool, or where a container has none, into a block that players skip."""
+SKIPPED_BLOCKS = {
+    ".mov": (8 + len(SIGN)).to_bytes(4, "big") + b"free" + SIGN,
+    ".avi": b"JUNK" + len(SIGN).to_bytes(4, "little") + SIGN,
 }
-"""How each container starts a block that players skip. The sign goes there, because an editor drops
-such a block but keeps a comment, and an edited video is no longer ours to replace."""
-VIDEO = Kind("a video that `run` saved", (SIGN,), tuple(PADDING))
+VIDEO = Kind("a video that `run` saved", (SIGN,), (".mp4", ".webm", ".mov", ".m4v", ".mkv", ".avi"))
 H264 = "libx264", {"preset": "ultrafast", "crf": "22", "x264-params": "cabac=1:deblock=1"}
 """The fastest preset, with the two cheap tools that make its files a third smaller."""
 VP9 = "libvpx-vp9", {"deadline": "realtime", "cpu-used": "8", "crf": "30", "b": "0"}
@@ -35,7 +34,7 @@ def recording(output: Output, rate: float) -> Iterator[Callable[[np.ndarray], No
         with _encoding(draft, rate) as write:
             yield write
         with draft.open("ab") as file:
-            file.write(PADDING[draft.suffix.lower()] + SIGN)
+            file.write(SKIPPED_BLOCKS.get(draft.suffix.lower(), b""))
 
 
 @contextmanager
@@ -44,6 +43,7 @@ def _encoding(path: Path, rate: float) -> Iterator[Callable[[np.ndarray], None]]
     codec, settings = VP9 if suffix == ".webm" else H264
     layout = {"movflags": "+faststart"} if suffix in (".mp4", ".mov", ".m4v") else {}
     with av.open(str(path), "w", container_options=layout) as container:
+        container.metadata["encoding_tool"] = SIGN.decode()
         stream: Any = container.add_stream(codec, Fraction(rate).limit_denominator(1001), settings)
         encoder = stream.codec_context
 
