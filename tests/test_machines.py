@@ -40,17 +40,20 @@ def test_an_install_that_cannot_be_written_runs_without_a_home(cli, demo_net, sc
     assert json.loads(out) == json.loads(cli(*line)[1])
 
 
-def test_a_gpu_that_is_listed_but_unusable_leaves_the_work_to_the_cpu(
-    scans, tmp_path, monkeypatch, capsys
-):
-    def no_driver():
-        raise RuntimeError("The NVIDIA driver on your system is too old\nand more")
-
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "_lazy_init", no_driver)
-    assert neurodet.train(scans, tmp_path, epochs=1, **SMALL).exists()
+def train_and_run_with_a_gpu_listed(scans, out):
+    torch.cuda.device_count = lambda: 1
+    assert neurodet.train(scans, out, epochs=1, **SMALL).exists()
     assert_same(portable.TorchBackend(JOB).stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
-    assert capsys.readouterr().err.count("cannot be used, so this runs on the CPU") == 2
+
+
+def test_a_gpu_that_is_listed_but_unusable_leaves_the_work_to_the_cpu(scans, tmp_path):
+    # Only a new process can be kept from a real GPU.
+    run = "import sys, tests.test_machines as t; t.train_and_run_with_a_gpu_listed(*sys.argv[1:])"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    line = [sys.executable, "-c", run, scans, tmp_path]
+    done = subprocess.run(line, env=hidden, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("cannot be used, so this runs on the CPU") == 2
 
 
 def test_without_a_c_compiler_triton_gives_way_to_plain_pytorch(monkeypatch, capsys):
@@ -62,9 +65,15 @@ def test_without_a_c_compiler_triton_gives_way_to_plain_pytorch(monkeypatch, cap
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     monkeypatch.setattr(cuda.CudaStepper, "_launch", no_compiler)
     backend = portable.TorchBackend(JOB)
-    backend.stepper = portable.best_stepper(backend.part, "cpu")
+    backend.stepper = portable.best_stepper(backend.part, backend.device)
     assert_same(backend.stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
     assert "plain PyTorch runs: Failed to find C compiler" in capsys.readouterr().err
+
+
+def test_the_callers_autocast_does_not_round_the_integers():
+    backend = portable.TorchBackend(JOB)
+    with torch.autocast(backend.device):
+        assert_same(backend.stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
 
 
 def full_gpu(*arguments, **options):

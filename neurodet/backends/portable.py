@@ -30,10 +30,11 @@ class TorchBackend(DirectBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         cuda = usable_gpu()
+        self.device = "cuda" if cuda else "cpu"
         self.stepper = (
-            best_stepper(self.part, "cuda")
+            best_stepper(self.part, self.device)
             if cuda
-            else ArrayStepper(self.part, torch, device="cpu")
+            else ArrayStepper(self.part, torch, device=self.device)
         )
         self.batch = max(1, min(CUDA_BATCH, CUDA_BATCH_NEURONS // job.neurons)) if cuda else 1
         self.replays = cuda and not job.probes and job.schedule.steps <= MOST_RECORDED_STEPS
@@ -41,7 +42,8 @@ class TorchBackend(DirectBackend):
 
     def compute(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for batch in batched(frames, self.batch):
-            outputs = (self._replay if self.replays else self._step)(batch)
+            with torch.autocast(self.device, enabled=False):  # a caller's would round the sums
+                outputs = (self._replay if self.replays else self._step)(batch)
             for i in range(len(batch)):
                 yield {name: values[..., i, :, :, :] for name, values in outputs.items()}
 
