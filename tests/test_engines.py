@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -99,6 +100,18 @@ def test_cuda_replays_batches_of_any_length(schedule):
     for some in (images[:3], images[3:], images[2:3], images[:3]):
         assert_same(backend.stream(some), NumpyBackend(job).stream(some))
     assert sorted(backend.recordings) == [1, 4]
+
+
+def test_threads_share_the_torch_backends_device():
+    job = Job(random_network(0), Schedule("rate", 5), 32, 32)
+    images = frames(random_pixels(1, 8, 32, 32))
+    expected = list(NumpyBackend(job).stream(images))
+
+    def check(count):
+        assert_same(TorchBackend(job).stream(images[:count]), expected[:count])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(check, range(1, 9)))
 
 
 def interpreted_cuda_kernel_equals_numpy():

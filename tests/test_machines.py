@@ -70,10 +70,11 @@ def test_without_a_c_compiler_triton_gives_way_to_plain_pytorch(monkeypatch, cap
     assert "plain PyTorch runs: Failed to find C compiler" in capsys.readouterr().err
 
 
-def test_the_callers_autocast_does_not_round_the_integers():
+def test_the_callers_torch_modes_change_nothing():
     backend = portable.TorchBackend(JOB)
-    with torch.autocast(backend.device):
-        assert_same(backend.stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
+    for mode in (torch.inference_mode(), torch.autocast(backend.device), torch.enable_grad()):
+        with mode:
+            assert_same(backend.stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
 
 
 def full_gpu(*arguments, **options):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
+from threading import Lock
 from typing import TypeVar
 
 import numpy as np
@@ -25,6 +26,9 @@ MOST_RECORDED_STEPS = 64
 
 R = TypeVar("R")
 
+_recording = Lock()
+"""PyTorch records every CUDA graph on one stream, so threads take turns."""
+
 
 class TorchBackend(DirectBackend):
     def __init__(self, job: Job) -> None:
@@ -42,7 +46,8 @@ class TorchBackend(DirectBackend):
 
     def compute(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
         for batch in batched(frames, self.batch):
-            with torch.autocast(self.device, enabled=False):  # a caller's would round the sums
+            # The caller's modes must not leak in: its autocast would round the sums.
+            with torch.inference_mode(), torch.autocast(self.device, enabled=False):
                 outputs = (self._replay if self.replays else self._step)(batch)
             for i in range(len(batch)):
                 yield {name: values[..., i, :, :, :] for name, values in outputs.items()}
@@ -89,7 +94,7 @@ def recorded(run: Callable[[Tensor], R], example: Tensor) -> Callable[[Tensor], 
     """`run` as a CUDA graph, which launches all its kernels at once. Calls share one result."""
     slot, graph = example.cuda(), torch.cuda.CUDAGraph()
     run(slot)  # kernels compile on first use, which cannot be recorded
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with _recording, torch.cuda.graph(graph, capture_error_mode="thread_local"):
         result = run(slot)
 
     def replay(pixels: Tensor) -> R:
