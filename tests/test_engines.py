@@ -117,7 +117,7 @@ def test_threads_share_the_torch_backends_device():
 def interpreted_cuda_kernel_equals_numpy():
     from neurodet.backends.cuda import CudaStepper
 
-    for seed, schedule in enumerate([Schedule("graded", 1), Schedule("rate", 3)] * 2):
+    for seed, schedule in enumerate([Schedule("rate", 3), Schedule("graded", 1)] * 2):
         network = random_network(seed)
         job = Job(network, schedule, 12, 20, tuple(network.neurons))
         backend, images = TorchBackend(job), frames(inputs(job))
