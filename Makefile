@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
 BIN = .venv/bin
 LAVA = lava-nc==0.10.0 lava-dl==0.6.0
 

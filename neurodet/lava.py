@@ -1,4 +1,4 @@
-"""The detector as a Lava Process. On Python 3.11 and newer, import this before Lava itself."""
+"""The detector as a Lava Process. Import this before Lava itself."""
 
 from neurodet.backends.lava.compat import import_lava
 

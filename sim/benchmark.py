@@ -44,12 +44,13 @@ def check(ours, theirs, tolerance=0.0):
 
 def exact_row(model, floating, x, threads, compiled):
     """The peers compute the float ANN, so they are checked against our float detector."""
-    ann, batch, size = peers.FloatAnn(floating), len(x), x.shape[2]
+    ann, batch = peers.FloatAnn(floating), len(x)
+    exported = peers.onnx_model(ann, x.shape)
     rivals = {
         "PyTorch": peers.pytorch(ann),
         "compiled": peers.pytorch(ann, compiled=True) if compiled else None,
-        "ONNX Runtime": peers.onnx_runtime(ann, x.shape, threads),
-        "OpenCV": peers.opencv_darknet(ann, size) if ann.graph.is_chain else None,
+        "ONNX Runtime": peers.onnx_runtime(exported, threads),
+        "OpenCV": peers.opencv(exported),
     }
     expected = FloatModel(floating).heads(x[:1])
     times = {name: timed(partial(run, x)) for name, run in rivals.items() if run}

@@ -1,9 +1,7 @@
 """The same networks in other tools, each as a function from uint8 pixels to heads."""
 
 import io
-import tempfile
 import warnings
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -49,38 +47,27 @@ def pytorch(ann, compiled=False, device="cpu", replayed=False):
     return _on_arrays(network, device, replayed)
 
 
-def onnx_runtime(ann, shape, threads):
+def onnx_model(ann, shape):
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(ann, (torch.zeros(shape),), file := io.BytesIO(), dynamo=False)
+    return file.getvalue()
+
+
+def onnx_runtime(model, threads):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(file.getvalue(), options)
+    session = onnxruntime.InferenceSession(model, options)
     name = session.get_inputs()[0].name
     return lambda pixels: session.run(None, {name: pixels.astype(np.float32)})
 
 
-def opencv_darknet(ann, size):
-    """A chain, written out as Darknet files and read back by OpenCV."""
-    cfg, values = [f"[net]\nwidth={size}\nheight={size}\nchannels=3"], []
-    for node in ann.graph.nodes:
-        if isinstance(node, Pool):
-            cfg.append("[maxpool]\nsize=2\nstride=2")
-            continue
-        activation = "linear" if node.is_head else "leaky"
-        cfg.append(f"[convolutional]\nfilters={node.channels}\nsize={node.kernel}\nstride=1")
-        cfg.append(f"pad=1\nactivation={activation}")
-        values += [ann.convs[node.name].bias, ann.convs[node.name].weight.flatten()]
-    with tempfile.TemporaryDirectory() as folder:
-        paths = Path(folder, "a.cfg"), Path(folder, "a.weights")
-        paths[0].write_text("\n".join(cfg) + "\n")
-        paths[1].write_bytes(
-            np.int32([0, 2, 0, 0, 0]).tobytes() + torch.cat(values).numpy().tobytes()
-        )
-        network = cv2.dnn.readNetFromDarknet(*map(str, paths))
+def opencv(model):
+    network = cv2.dnn.readNetFromONNX(np.frombuffer(model, np.uint8))
+    names = network.getUnconnectedOutLayersNames()
 
     def heads(pixels):
         network.setInput(pixels.astype(np.float32))
-        return [network.forward()]
+        return network.forward(names)
 
     return heads
 
@@ -148,7 +135,7 @@ def rate(network, steps, neurons, device="cpu", replayed=False):
         return np.stack([network.finish(head.name, total, levels / steps) for total in frames])
 
     run = _on_arrays(lambda x: graph.run(x, apply), device, replayed)
-    return lambda pixels: list(map(finished, graph.heads, run(pixels)))
+    return lambda pixels: list(map(finished, graph.heads, run(pixels), strict=True))
 
 
 def _on_arrays(network, device, replayed):

@@ -5,7 +5,6 @@ import shutil
 import sys
 import types
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -19,6 +18,7 @@ from neurodet.models import checkpoint
 from neurodet.models.detector import Detector, route
 from neurodet.models.loading import load_detector
 from neurodet.showcase.demo import CHECKPOINT
+from tests.conftest import FIXTURES
 from tests.networks import random_pixels
 
 PIXELS = random_pixels(0, 1, 64, 64)
@@ -297,11 +297,12 @@ def darknet(tmp_path):
 
 
 def test_darknet_batch_norm_equals_opencv(darknet):
-    theirs = cv2.dnn.readNetFromDarknet(str(darknet.with_suffix(".cfg")), str(darknet))
-    theirs.setInput(np.float32(PIXELS / 255))
-    np.testing.assert_allclose(
-        neurodet.load(darknet).heads(PIXELS)[0], theirs.forward("conv_2"), atol=1e-4
-    )
+    """The fixture is layer `conv_2` on `PIXELS / 255`, by OpenCV 4.11's `readNetFromDarknet`.
+
+    OpenCV 5 has no Darknet reader.
+    """
+    theirs = np.load(FIXTURES / "darknet-by-opencv.npy")
+    np.testing.assert_allclose(neurodet.load(darknet).heads(PIXELS)[0], theirs, atol=1e-4)
 
 
 def test_a_size_replaces_one_that_the_cfg_cannot_run_at(darknet, scans, tmp_path):

@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -18,10 +17,9 @@ from neurodet.files import Output
 from neurodet.netx.chip import cores
 from neurodet.netx.comparators import comparator_form
 from neurodet.netx.file import NETWORK, NetFile
-from tests.conftest import ROOT
+from tests.conftest import FIXTURES, ROOT
 from tests.networks import model_of, random_network, random_pixels
 
-FIXTURES = Path(__file__).parent / "fixtures"
 SOUND = model_of(random_network(1, chain=True)).file.content
 
 

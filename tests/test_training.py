@@ -75,6 +75,21 @@ def test_worker_processes_make_the_same_batches(scans):
     assert not torch.equal(here[0][0], here[batches.per_epoch][0])
 
 
+UNGUARDED = """
+import sys, neurodet, neurodet.training.cluster as cluster
+print("started")
+cluster.Cluster.workers = 2  # as on a GPU
+neurodet.train(*sys.argv[1:], model="yolo-lite", size=64, epochs=1)
+"""
+
+
+def test_workers_do_not_run_the_users_script_again(scans, tmp_path):
+    (script := tmp_path / "script.py").write_text(UNGUARDED)
+    command = [sys.executable, script, scans, tmp_path / "run"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed.count("started") == 1
+
+
 def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(scans, tmp_path, monkeypatch):
     def loss(*arguments):
         factor = float("nan") if (tmp_path / "last.pt").exists() else 1

@@ -1,5 +1,6 @@
 """Batches of augmented frames. Each depends only on the seed and the step."""
 
+import sys
 from collections.abc import Generator
 
 import cv2
@@ -42,4 +43,8 @@ class Batches(Dataset[Batch]):
         if workers:
             self.augment.preload(workers)
             cv2.setNumThreads(0)  # OpenCV's threads do not survive a fork
-        yield from DataLoader(self, batch_size=None, sampler=steps, num_workers=workers)
+        # Any other start would copy the cached scenes, and run the user's script again.
+        start = "fork" if workers and sys.platform == "linux" else None
+        yield from DataLoader(
+            self, batch_size=None, sampler=steps, num_workers=workers, multiprocessing_context=start
+        )

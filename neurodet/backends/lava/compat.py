@@ -44,7 +44,7 @@ def import_lava() -> None:
     plain = dataclasses.dataclass
 
     def dataclass(cls: Any = None, **options: Any) -> Any:
-        # Lava uses a `ByteEncoder` as a default, which Python 3.11 allows only if it is hashable.
+        # Lava uses a `ByteEncoder` as a default, which Python allows only if it is hashable.
         hashable = getattr(cls, "__name__", "") == "ByteEncoder"
         return plain(cls, **options | ({"unsafe_hash": True} if hashable else {}))
 
@@ -60,3 +60,8 @@ def import_lava() -> None:
     model = importlib.import_module("lava.proc.conv.models").AbstractPyConvModel
     for name in ("kernel_size", "stride", "padding", "dilation", "groups"):
         getattr(model, name).d_type = np.int32
+
+    # A reshaping port passes `newshape=`, which NumPy has renamed.
+    port = importlib.import_module("lava.magma.core.process.ports.ports").ReshapePort
+    port.get_transform_func_fwd = lambda self: partial(np.reshape, shape=self.shape)
+    port.get_transform_func_bwd = lambda self: partial(np.reshape, shape=self.old_shape)
