@@ -9,12 +9,9 @@ from functools import wraps
 from numbers import Integral, Real
 from pathlib import Path
 from types import GeneratorType, NoneType, UnionType
-from typing import Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from neurodet.errors import NeurodetError, enough_memory
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 HOW = {
     "backend": str | None,
@@ -42,7 +39,7 @@ ACCEPTED: dict[Any, Any] = {int: Integral, float: Real, Path: os.PathLike}
 WORDS = {NoneType: "None", bool: "True or False", int: "a whole number", float: "a number"}
 
 
-def public(function: Callable[P, R]) -> Callable[P, R]:
+def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Make a wrong argument, or a lack of memory, a `NeurodetError`."""
     signature, title = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
     types = {name: parameter.annotation for name, parameter in signature.parameters.items()}
@@ -68,7 +65,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             signature.bind(*positional, **keywords)
         except TypeError as error:
             raise NeurodetError(f"{title}: {error}; it takes {', '.join(types)}") from None
-        values = map(checked, signature.parameters, positional)
+        values = map(checked, signature.parameters, positional, strict=False)
         with enough_memory():
             result = function(*values, **{k: checked(k, v) for k, v in keywords.items()})  # type: ignore[arg-type]
         return _guarded(result) if isinstance(result, GeneratorType) else result  # type: ignore[return-value]
@@ -76,7 +73,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
-def _guarded(results: Iterable[R]) -> Iterator[R]:
+def _guarded[R](results: Iterable[R]) -> Iterator[R]:
     with enough_memory():
         yield from results
 
@@ -89,7 +86,7 @@ def _advice(wrong: str, known: Mapping[str, Any]) -> str:
 
 def _fits(value: Any, annotation: Any) -> bool:
     origin = get_origin(annotation) or annotation
-    if origin in (Union, UnionType):
+    if origin is UnionType:
         return any(_fits(value, choice) for choice in get_args(annotation))
     if origin is Literal:
         return isinstance(value, str) and value in get_args(annotation)
@@ -102,7 +99,7 @@ def _fits(value: Any, annotation: Any) -> bool:
 
 def _words(annotation: Any) -> list[str]:
     origin = get_origin(annotation) or annotation
-    if origin in (Union, UnionType):
+    if origin is UnionType:
         return [word for choice in get_args(annotation) for word in _words(choice)]
     if origin is Literal:
         return list(map(repr, get_args(annotation)))

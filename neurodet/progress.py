@@ -3,11 +3,8 @@
 import os
 import sys
 from collections.abc import Generator, Iterable
-from typing import TypeVar
 
 from neurodet.text import printable
-
-T = TypeVar("T")
 
 
 def leading() -> bool:
@@ -20,9 +17,7 @@ def note(message: str) -> None:
         print(printable(message), file=sys.stderr, flush=True)
 
 
-def track(
-    items: Iterable[T], description: str, total: int | None = None
-) -> Generator[T, None, None]:
+def track[T](items: Iterable[T], description: str, total: int | None = None) -> Generator[T]:
     """Iterate with a bar when someone is watching a terminal."""
     if not (leading() and sys.stderr.isatty()):
         yield from items

@@ -3,14 +3,9 @@
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _thread = threading.local()
 
@@ -34,31 +29,15 @@ def thread_count() -> int:
         return 1
     if (setting := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return max(1, int(setting))
-    return core_count()
+    return os.process_cpu_count() or 1
 
 
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def parallel_map(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """`map` on several threads. Unlike `Executor.map` it reads only a few items ahead."""
+def parallel_map[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """`map` on several threads. It reads only a few items ahead."""
     items = iter(items)
     first = list(islice(items, 2 if threads > 1 else 0))
     if len(first) < 2:
         yield from map(function, chain(first, items))
         return
     with ThreadPoolExecutor(threads, "neurodet", setattr, (_thread, "mapping", True)) as pool:
-        pending: deque[Future[R]] = deque()
-        for item in chain(first, items):
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    items = iter(items)
-    while batch := list(islice(items, size)):
-        yield batch
+        yield from pool.map(function, chain(first, items), buffersize=2 * threads)

@@ -6,6 +6,7 @@ only the first activation spikes, only the last, or all of them.
 
 import csv
 from functools import partial
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,6 @@ import neurodet
 from neurodet.analysis import plots
 from neurodet.models.loading import load_detector
 from neurodet.models.runner import FloatModel
-from neurodet.threads import batched
 
 STEPS = (1, 2, 4, 8, 16, 32)
 

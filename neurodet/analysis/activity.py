@@ -1,15 +1,16 @@
 """How much each neuron spikes over many frames, in constant memory."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
 from neurodet.backends.model import SpikingModel
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import Concat, Graph, Node, Upsample
-from neurodet.threads import batched, parallel_map, thread_count
+from neurodet.threads import parallel_map, thread_count
 
 RUN = 32
 """The frames that a thread sums on its own."""
@@ -35,7 +36,7 @@ def measure(
     probes = tuple(node.name for node in network.graph.nodes if node.op in ("conv", "pool"))
     most = -(-timing.steps // network.levels) * (1 + max(network.peaks[n].max() for n in probes))
 
-    def tally(run: list[np.ndarray]) -> tuple[int, np.ndarray, dict[str, tuple[int, ...]]]:
+    def tally(run: Sequence[np.ndarray]) -> tuple[int, np.ndarray, dict[str, tuple[int, ...]]]:
         """A run's spikes and active frames, summed in the narrowest type, which is the fastest."""
         narrow, sums = np.min_scalar_type(most * RUN), None
         for outputs in model.outputs(run, None, schedule, steps, probes, trains=False):

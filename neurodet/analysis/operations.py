@@ -29,7 +29,7 @@ class Work:
     spikes: float = 0
     """The updates in which a neuron sends something."""
 
-    def __add__(self, other: "Work") -> "Work":
+    def __add__(self, other: Work) -> Work:
         return Work(*np.add(astuple(self), astuple(other)).tolist())
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import batched, islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +21,6 @@ from neurodet.graph.nodes import IMAGE, Conv
 from neurodet.netx.file import NETWORK, NetFile
 from neurodet.progress import track
 from neurodet.tasks.loading import ModelOrPath, spiking
-from neurodet.threads import batched
 
 SCHEDULES = {"brian2": ("exact", "rate"), "lava": ("exact", "graded", "rate"), "netx": ("graded",)}
 TILE_SYNAPSES = 3_000_000

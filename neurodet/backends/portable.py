@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
+from itertools import batched
 from threading import Lock
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -19,12 +19,10 @@ from neurodet.errors import lacks_memory
 from neurodet.graph.nodes import IMAGE
 from neurodet.progress import note
 from neurodet.text import first_line
-from neurodet.threads import batched
 
 CUDA_BATCH, CUDA_BATCH_NEURONS = 32, 200_000_000
 MOST_RECORDED_STEPS = 64
 
-R = TypeVar("R")
 
 _recording = Lock()
 """PyTorch records every CUDA graph on one stream, so threads take turns."""
@@ -52,7 +50,7 @@ class TorchBackend(DirectBackend):
             for i in range(len(batch)):
                 yield {name: values[..., i, :, :, :] for name, values in outputs.items()}
 
-    def _step(self, batch: list[np.ndarray]) -> Outputs:
+    def _step(self, batch: tuple[np.ndarray, ...]) -> Outputs:
         job = self.part.job
         steps = (
             self.stepper.step(step, {} if step else {IMAGE: np.stack(batch)})
@@ -60,7 +58,7 @@ class TorchBackend(DirectBackend):
         )
         return gather(job, steps)
 
-    def _replay(self, batch: list[np.ndarray]) -> Outputs:
+    def _replay(self, batch: tuple[np.ndarray, ...]) -> Outputs:
         """Batches are padded to a power of two, so that a few recordings serve them all."""
         size = min(self.batch, 1 << (len(batch) - 1).bit_length())
         pixels = torch.from_numpy(np.stack(batch + batch[: size - len(batch)]))
@@ -90,7 +88,7 @@ def best_stepper(part: Part, device: str) -> ArrayStepper:
     return ArrayStepper(part, torch, device=device)
 
 
-def recorded(run: Callable[[Tensor], R], example: Tensor) -> Callable[[Tensor], R]:
+def recorded[R](run: Callable[[Tensor], R], example: Tensor) -> Callable[[Tensor], R]:
     """`run` as a CUDA graph, which launches all its kernels at once. Calls share one result."""
     slot, graph = example.cuda(), torch.cuda.CUDAGraph()
     run(slot)  # kernels compile on first use, which cannot be recorded

@@ -31,7 +31,7 @@ def main() -> None:
         with enough_memory():
             arguments = sys.argv[1:] or ["--help"]
             sys.exit(app(arguments, prog_name="neurodet", standalone_mode=False))
-    except (typer.Abort, KeyboardInterrupt):
+    except typer.Abort, KeyboardInterrupt:
         sys.exit(130)
     except (NeurodetError, OSError) as error:
         sys.exit(f"error: {printable(' '.join(str(error).splitlines()))}")

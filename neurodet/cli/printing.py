@@ -36,13 +36,13 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: in
         say("  ".join(padded).rstrip())
 
 
-def detections(title: str, found: "Sequence[Detection]") -> None:
+def detections(title: str, found: Sequence[Detection]) -> None:
     say(f"{title}: {len(found) or 'no'} object{'s' * (len(found) != 1)}")
     for each in found:
         say(f"  {each.name}  {each.score:.2f}  [{', '.join(f'{side:.0f}' for side in each.box)}]")
 
 
-def energy_summary(energy: "Energy") -> None:
+def energy_summary(energy: Energy) -> None:
     from neurodet.analysis.energy import NOTE
 
     say("The dense network's energy over the spiking one's:")

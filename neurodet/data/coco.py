@@ -59,7 +59,7 @@ def _names(listed: list[dict[str, Any]], used: set[int]) -> dict[Any, str]:
 def _mark(annotation: dict[str, Any], name: str) -> Mark:
     try:
         x, y, w, h = map(float, annotation["bbox"])
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise NeurodetError(
             f"the bbox of annotation {annotation.get('id')} must be four numbers: x, y, width and "
             "height, with any angle in degrees as `rotation`"
@@ -78,7 +78,7 @@ def _polygon(segmentation: Any) -> tuple[Point, ...]:
     try:
         (piece,) = segmentation
         return tuple(map(tuple, np.array(piece, float).reshape(-1, 2).tolist()))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return ()
 
 

@@ -62,7 +62,7 @@ class Dataset:
         used = {label.category for sample in self.samples for label in sample.labels}
         return [self.classes[i] for i in sorted(used - matched(self.classes, classes).keys())]
 
-    def renumbered(self, classes: Sequence[str]) -> "Dataset":
+    def renumbered(self, classes: Sequence[str]) -> Dataset:
         """The same data with categories as positions in `classes`.
 
         They are matched by name, or by number if either side has no names and both have as many.
@@ -86,7 +86,7 @@ class Dataset:
         )
         return replace(self, classes=classes, samples=tuple(samples))
 
-    def subset(self, count: int) -> "Dataset":
+    def subset(self, count: int) -> Dataset:
         """At most `count` samples, spread evenly."""
         picks = np.unique(np.linspace(0, len(self) - 1, min(count, len(self))).round())
         return replace(self, samples=tuple(self.samples[int(i)] for i in picks))

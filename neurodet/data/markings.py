@@ -31,7 +31,7 @@ class Mark:
     def __post_init__(self) -> None:
         clipped(*self.box)
 
-    def rotated(self, degrees: float) -> "Mark":
+    def rotated(self, degrees: float) -> Mark:
         """Turned clockwise about its centre."""
         if not degrees:
             return self

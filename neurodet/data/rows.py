@@ -3,15 +3,12 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from neurodet.data.classes import tidy
 from neurodet.data.dataset import Label, clipped
 from neurodet.data.markings import SLACK, Mark, Marking, bounds
 from neurodet.errors import NeurodetError, reading
 from neurodet.text import read_text
-
-T = TypeVar("T")
 
 _OPIXRAY_ROW = re.compile(r"\s*(?:.+?\.[A-Za-z]{3,4}|\S+)\s+(\S.*?)((?:\s+[-+.\deE]+){4})\s*")
 """The image's name, the class, and two corners in pixels."""
@@ -34,7 +31,7 @@ def read_opixray(path: Path, image: Path) -> Marking:
     return Marking(path, image, _rows(path, _opixray_mark))
 
 
-def _rows(path: Path, parse: Callable[[str], T]) -> list[T]:
+def _rows[T](path: Path, parse: Callable[[str], T]) -> list[T]:
     rows = []
     with reading(path, "label file"):
         for number, line in enumerate(read_text(path).splitlines(), 1):

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from neurodet.detection.selection import Boxes, Selection, select
 from neurodet.detection.sources import Source, as_array, deferred, each, snapshot
 from neurodet.errors import NeurodetError
 from neurodet.graph.blueprint import Blueprint
-from neurodet.threads import batched, parallel_map, thread_count
+from neurodet.threads import parallel_map, thread_count
 
 Heads = list[np.ndarray]
 """One frame's heads, each float32 [channels, height, width]."""
@@ -66,7 +66,7 @@ class Model(ABC):
     def close(self) -> None:  # noqa: B027
         """Stop any backend that was started. The next call starts it again."""
 
-    def __enter__(self) -> "Model":
+    def __enter__(self) -> Model:
         return self
 
     def __exit__(self, *error: object) -> None:

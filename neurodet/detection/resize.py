@@ -19,7 +19,7 @@ class Placement:
     corner: tuple[int, int]
 
     @classmethod
-    def of(cls, width: int, height: int, size: int, mode: Resize) -> "Placement":
+    def of(cls, width: int, height: int, size: int, mode: Resize) -> Placement:
         if mode == "stretch":
             return cls((width, height), (size, size), (0, 0))
         w, h = (max(1, round(side * size / max(width, height))) for side in (width, height))

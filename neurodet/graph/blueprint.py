@@ -45,7 +45,7 @@ class Blueprint:
         return _ADAPTER.dump_json(self).decode()
 
     @staticmethod
-    def from_json(text: str | bytes) -> "Blueprint":
+    def from_json(text: str | bytes) -> Blueprint:
         return _ADAPTER.validate_json(text)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeVar
+from typing import Literal
 
 from neurodet import limits
 from neurodet.errors import NeurodetError
@@ -11,7 +11,6 @@ from neurodet.errors import NeurodetError
 IMAGE = "image"
 """The name under which nodes read the RGB input."""
 
-T = TypeVar("T")
 Shape = tuple[int, int, int]
 Pooling = Literal["max", "avg"]
 
@@ -177,14 +176,14 @@ class Graph:
         cells = {name: c * h * w for name, (c, h, w) in shapes.items()}
         return {conv.name: cells[conv.name] * self.fan_in(conv) for conv in self.convs}
 
-    def trace(self, image: T, apply: Callable[[Node, list[T]], T]) -> dict[str, T]:
+    def trace[T](self, image: T, apply: Callable[[Node, list[T]], T]) -> dict[str, T]:
         """Push a value through the graph and return it at every node."""
         values = {IMAGE: image}
         for node in self.nodes:
             values[node.name] = apply(node, [values[source] for source in node.sources])
         return values
 
-    def run(self, image: T, apply: Callable[[Node, list[T]], T]) -> list[T]:
+    def run[T](self, image: T, apply: Callable[[Node, list[T]], T]) -> list[T]:
         """Like `trace`, but frees each value after its last use and returns the heads."""
         values = {IMAGE: image}
         for node in self.nodes:

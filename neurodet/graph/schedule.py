@@ -24,7 +24,7 @@ class Schedule:
     steps: int
 
     @classmethod
-    def of(cls, levels: int, name: str | None = None, steps: int | None = None) -> "Schedule":
+    def of(cls, levels: int, name: str | None = None, steps: int | None = None) -> Schedule:
         name = name or "exact"
         if name not in SCHEDULES:
             raise NeurodetError(f"the schedule must be {', '.join(SCHEDULES)}, not {name!r}")

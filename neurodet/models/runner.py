@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ import torch
 from neurodet.detection.model import Heads, Model
 from neurodet.errors import NeurodetError
 from neurodet.models.detector import Detector
-from neurodet.threads import batched
 
 BATCH_PIXELS = 8 * 224 * 224
 
@@ -21,7 +21,7 @@ class FloatModel(Model):
         self.detector = detector.eval()
         self.blueprint, self.levels = detector.blueprint, detector.levels
 
-    def stages(self, name: str) -> dict[str, "FloatModel"]:
+    def stages(self, name: str) -> dict[str, FloatModel]:
         """This model under a name, after its self at the trained size if that differs."""
         trained = self.detector.trained_size
         if trained is None or trained == self.blueprint.size:

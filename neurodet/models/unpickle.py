@@ -33,7 +33,7 @@ class Stub:
         raise AttributeError(f"its {self.kind} has no `{name}`")
 
     @property
-    def children(self) -> list["Stub"]:
+    def children(self) -> list[Stub]:
         return list(self.__dict__.get("_modules", {}).values())
 
 

@@ -27,7 +27,7 @@ class Footprint:
     """Connections with a weight other than zero, borders included."""
     cores: int = 0
 
-    def __add__(self, other: "Footprint") -> "Footprint":
+    def __add__(self, other: Footprint) -> Footprint:
         return Footprint(
             *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
         )

@@ -36,13 +36,13 @@ class NetFile:
     content: bytes
 
     @classmethod
-    def read(cls, path: Path) -> "NetFile":
+    def read(cls, path: Path) -> NetFile:
         with reading(path, WHAT):
             limits.check("its size in bytes", path.stat().st_size, limits.FILE_BYTES)
             return cls(path, path.read_bytes())
 
     @classmethod
-    def of(cls, network: Network, path: Path, stamp: str = "") -> "NetFile":
+    def of(cls, network: Network, path: Path, stamp: str = "") -> NetFile:
         form, buffer = comparator_form(network), io.BytesIO()
         layers = {
             name: vars(layer) for name, layer in {**network.neurons, **network.readouts}.items()
@@ -64,7 +64,7 @@ class NetFile:
             _write(file, {"layer": stock}, compression="gzip", compression_opts=1)
         return cls(path, seal.sealed(buffer.getvalue()))
 
-    def checked(self) -> "NetFile":
+    def checked(self) -> NetFile:
         """Refuse a file that is not as it was exported."""
         try:
             network = self.network

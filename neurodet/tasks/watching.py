@@ -44,7 +44,7 @@ def watch(
     *,
     force: bool = False,
     **how: Any,
-) -> Generator[Frame, None, None]:
+) -> Generator[Frame]:
     """The detections in each frame of a video file, or of the camera with this number.
 
     `show` opens a window, and `save` is a video to write. That of a file appears only after the
@@ -61,7 +61,7 @@ def watch(
 
 def _detected(
     model: Model, video: Video | Camera, selection: Selection, how: dict[str, Any]
-) -> Generator[tuple[Frame, np.ndarray], None, None]:
+) -> Generator[tuple[Frame, np.ndarray]]:
     pending: deque[Numbered] = deque()
     moments = deque([time.perf_counter()], maxlen=30)
 
@@ -85,11 +85,11 @@ def _detected(
 
 
 def _presented(
-    frames: Generator[tuple[Frame, np.ndarray], None, None],
+    frames: Generator[tuple[Frame, np.ndarray]],
     video: Video | Camera,
     output: Output | None,
     window: Window | None,
-) -> Generator[Frame, None, None]:
+) -> Generator[Frame]:
     live, record = isinstance(video, Camera), None
     normal_ends = (KeyboardInterrupt, GeneratorExit) if live else ()
     with ExitStack() as stack, closing(video), closing(frames), suppress(*normal_ends):

@@ -38,7 +38,7 @@ class Batches(Dataset[Batch]):
             objects.append(np.c_[np.full(len(found), n), found])
         return as_pixels(frames), torch.from_numpy(np.vstack(objects)).float()
 
-    def stream(self, steps: range, workers: int) -> Generator[Batch, None, None]:
+    def stream(self, steps: range, workers: int) -> Generator[Batch]:
         """The batches of these steps, made in this process or ahead of time in `workers` others."""
         if workers:
             self.augment.preload(workers)

@@ -13,7 +13,6 @@ from neurodet.detection.evaluation import Outcome, outcomes
 from neurodet.detection.model import Model
 from neurodet.detection.selection import Selection
 from neurodet.devices import usable_gpu
-from neurodet.threads import core_count
 
 MOST_WORKERS = 8
 
@@ -27,7 +26,7 @@ class Cluster:
     """The processes' group for tensors on GPUs."""
 
     @classmethod
-    def join(cls) -> "Cluster":
+    def join(cls) -> Cluster:
         world, local = int(os.environ.get("WORLD_SIZE", 1)), int(os.environ.get("LOCAL_RANK", 0))
         cuda = torch.cuda.device_count() >= _neighbours() and usable_gpu(local)
         if world > 1:
@@ -50,7 +49,7 @@ class Cluster:
 
         `OMP_NUM_THREADS` is no guide, because `torchrun` sets it to 1.
         """
-        share = max(1, core_count() // _neighbours())
+        share = max(1, (os.process_cpu_count() or 1) // _neighbours())
         return min(MOST_WORKERS, share) if self.device.type == "cuda" else 0
 
     def average(self, tensors: list[torch.Tensor]) -> None:

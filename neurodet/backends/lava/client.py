@@ -112,12 +112,12 @@ def _relay(
         try:
             while errors not in wait([results, errors]):
                 answers.put(results.recv())
-        except (EOFError, OSError):
+        except EOFError, OSError:
             pass
         _kill(process)
         try:
             cause = errors.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             log.seek(0)
             last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
             cause = f"its worker was killed or crashed ({last or 'no message'})"

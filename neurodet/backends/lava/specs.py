@@ -17,7 +17,7 @@ class SpikingSpec:
     """How many Processes share the layers, or None for one each."""
     hosting = "processes"
 
-    def build(self, pipes: "Pipes") -> tuple[Any, Any]:
+    def build(self, pipes: Pipes) -> tuple[Any, Any]:
         from neurodet.backends.lava.spiking import spiking_graph
 
         return spiking_graph(self.job, self.processes, pipes)
@@ -35,7 +35,7 @@ class StockSpec:
     def hosting(self) -> str:
         return "untouched" if self.chip else "threads"
 
-    def build(self, pipes: "Pipes") -> tuple[Any, Any]:
+    def build(self, pipes: Pipes) -> tuple[Any, Any]:
         from neurodet.backends.lava.stock import stock_graph
 
         return stock_graph(self, pipes)
