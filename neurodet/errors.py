@@ -1,5 +1,6 @@
 """The one exception that neurodet raises for anything a user can put right."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,6 +44,17 @@ def reading(path: Path, what: str) -> Iterator[None]:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         cause = " ".join(cause.split())[:200] or type(error).__name__
         raise NeurodetError(f"{path} is not a readable {what}: {cause}") from error
+
+
+def present(path: str | Path) -> bool:
+    """Unlike `Path.exists`, this does not take a locked folder for an empty one."""
+    try:
+        os.stat(path)  # noqa: PTH116
+    except PermissionError:
+        raise NeurodetError(f"{path}: no permission to open a folder that leads to it") from None
+    except OSError, ValueError:
+        return False
+    return True
 
 
 def lacks_memory(error: Exception) -> bool:

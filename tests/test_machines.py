@@ -40,6 +40,17 @@ def test_an_install_that_cannot_be_written_runs_without_a_home(cli, demo_net, sc
     assert json.loads(out) == json.loads(cli(*line)[1])
 
 
+@pytest.mark.parametrize("locked", [".", "val/labels"])
+def test_a_locked_folder_is_not_taken_for_an_empty_one(locked, demo_net, scans, tmp_path):
+    data = shutil.copytree(scans.parent, tmp_path / "data")
+    as_a_user = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    line = [sys.executable, "-m", "neurodet", "eval", demo_net, "--data", data / scans.name]
+    (data / locked).chmod(0)
+    result = subprocess.run([*as_a_user, *line], capture_output=True, text=True)
+    (data / locked).chmod(0o700)
+    assert result.returncode == 1 and "no permission to open a folder" in result.stderr
+
+
 def train_and_run_with_a_gpu_listed(scans, out):
     torch.cuda.device_count = lambda: 1
     assert neurodet.train(scans, out, epochs=1, **SMALL).exists()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from neurodet.data.listing import SUFFIXES, walk
 from neurodet.data.split_names import meaning, split_of
-from neurodet.errors import NeurodetError
+from neurodet.errors import NeurodetError, present
 from neurodet.text import count, some
 
 TWINS = {".txt": "labels", ".xml": "Annotations"}
@@ -36,7 +36,7 @@ class Finder:
         # Roboflow writes `../train/images` for `train/images`.
         forms = [name, Path(*name.parts[1:])] if name.parts[:1] == ("..",) else [name]
         for base in bases:
-            if places := list(filter(os.path.exists, (base / form for form in forms))):
+            if places := list(filter(Path.exists, (base / form for form in forms))):
                 if not places[0].samefile(places[-1]):
                     self.notes.append(f"{written} is read as written, though {places[1]} exists")
                 return places[0]
@@ -70,7 +70,7 @@ class Finder:
         if not any(files.values()):
             files = {image: self._nearest_label(image, suffixes) for image in images}
         found = {image: file for image, file in files.items() if file}
-        if found and (bare := [i.name for i in images if i not in found and os.path.exists(i)]):  # noqa: PTH110
+        if found and (bare := [i.name for i in images if i not in found and i.exists()]):
             self.notes.append(
                 f"No label file, and so no objects, for {count(len(bare), 'image')}: {some(bare)}"
             )
@@ -159,8 +159,7 @@ def portable(written: str) -> Path:
 
 
 def _as_written(name: Path, bases: Sequence[Path]) -> Path | None:
-    # Unlike `Path.exists`, this does not raise for a folder of another machine's user.
-    return next(filter(os.path.exists, (base / name for base in bases)), None)
+    return next(filter(Path.exists, (base / name for base in bases)), None)
 
 
 def _usual_label(image: Path, suffixes: Sequence[str]) -> Path | None:
@@ -171,7 +170,7 @@ def _usual_label(image: Path, suffixes: Sequence[str]) -> Path | None:
     )
     for suffix in suffixes:
         twins = [f"{above}/{TWINS[suffix]}/{below}{suffix}"] if found else []
-        for file in filter(os.path.isfile, [*twins, stem + suffix]):
+        for file in filter(os.path.isfile, filter(present, [*twins, stem + suffix])):
             return Path(file)
     return None
 

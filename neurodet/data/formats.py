@@ -1,6 +1,5 @@
 """From the path that a user gives to the reader for its format."""
 
-import os
 import re
 from collections import Counter
 from dataclasses import replace
@@ -13,7 +12,7 @@ from neurodet.data.folders import LIST_FOLDERS, read_folder
 from neurodet.data.listing import PICTURE
 from neurodet.data.split_names import MissingSplitError, NoSplitError, meaning, split_of, splits_in
 from neurodet.data.yolo import read_yolo
-from neurodet.errors import NeurodetError
+from neurodet.errors import NeurodetError, present
 from neurodet.text import count, some
 
 ASIDE = ("annotations", "annotation", "labels", "cfg")
@@ -22,7 +21,7 @@ ASIDE = ("annotations", "annotation", "labels", "cfg")
 
 def read_split(path: Path, split: str) -> Dataset:
     """One split, or all of some data that has none. A JSON file that is named has none."""
-    if not path.exists():
+    if not present(path):
         raise NeurodetError(f"{path}: no such file or folder")
     source = _source(path, split) if path.is_dir() else path
     finder = Finder(_home(source, path), split)
@@ -41,7 +40,7 @@ def read_split(path: Path, split: str) -> Dataset:
         raise MissingSplitError(". ".join([f"{path} has no images{where}", *finder.notes]))
     if dataset.split and meaning(split) != "train" and finder.doubtful:
         _refuse_training_images(path, dataset, finder)
-    if missing := [image for image in dataset.images if not os.path.exists(image)]:  # noqa: PTH110
+    if missing := [image for image in dataset.images if not image.exists()]:
         finder.notes.append(f"Cannot find {count(len(missing), 'image')}: {some(missing)}")
     return replace(dataset, notes=tuple(finder.notes))
 

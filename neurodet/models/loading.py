@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from neurodet.data.classes import read_classes
-from neurodet.errors import NeurodetError, reading
+from neurodet.errors import NeurodetError, present, reading
 from neurodet.graph.blueprint import FloatActivation
 from neurodet.models import checkpoint
 from neurodet.models.darknet import import_darknet
@@ -32,7 +32,7 @@ def load_detector(
     bare state dict.
     """
     path = Path(path)
-    if not path.is_file():
+    if not (present(path) and path.is_file()):
         raise NeurodetError(f"{path}: no such file")
     if path.suffix.lower() == ".net":
         raise NeurodetError(f"{path} is already exported; this needs the checkpoint it came from")
