@@ -54,8 +54,8 @@ def _layer(  # type: ignore[no-untyped-def]
             spikes = tl.minimum(tl.maximum(drive + threshold // 2, 0) // threshold, levels)
         else:
             threshold *= levels
-            potential = tl.load(potentials + neuron, live & (first == 0), 0)
-            potential += drive + first * (threshold // 2)
+            held = tl.load(potentials + neuron, live, 0)
+            potential = tl.where(first == 1, threshold // 2, held) + drive
             spikes = (potential >= threshold).to(tl.int32)
             tl.store(potentials + neuron, potential - spikes * threshold, live)
         tl.store(outputs + neuron, spikes.to(tl.uint8), live)
