@@ -102,5 +102,6 @@ class CudaStepper(ArrayStepper):
             places, height, width, node.channels, levels, gain, int(step == 0),
             mode, depth, node.kernel, node.stride,
             PLACES, tile, 32 if depth * node.kernel**2 <= 32 else 128,
+            enable_fp_fusion=False,  # there are no floats, but Triton warns if this is unset
         )  # fmt: skip
         return outputs
