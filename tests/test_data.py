@@ -14,7 +14,7 @@ from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.models.darknet import import_darknet
 from tests.datasets import BOX, XML, write
-from tests.test_importers import CFG
+from tests.test_darknet import CFG
 
 YAML = "val: val/images\nnames: [gun, knife]\n"
 COCO = json.dumps(
