@@ -9,8 +9,8 @@ import typer
 import neurodet
 from neurodet.backends.lava.compat import require_loihi
 from neurodet.cli.printing import detections, fail_on
-from neurodet.netx.offload import offloaded
-from neurodet.tasks.loading import spiking
+from neurodet.targets.netx.offload import offloaded
+from neurodet.tasks.load import spiking
 
 
 def main(

@@ -14,27 +14,27 @@ if TYPE_CHECKING:
     from neurodet.analysis.report import report as report
     from neurodet.analysis.verification import verify as verify
     from neurodet.showcase.demo import demo as demo
-    from neurodet.tasks.evaluation import evaluate as evaluate
-    from neurodet.tasks.exporting import export as export
-    from neurodet.tasks.loading import load as load
-    from neurodet.tasks.running import run as run
-    from neurodet.tasks.watching import watch as watch
-    from neurodet.training.convert import convert as convert
-    from neurodet.training.train import train as train
+    from neurodet.tasks.convert import convert as convert
+    from neurodet.tasks.evaluate import evaluate as evaluate
+    from neurodet.tasks.export import export as export
+    from neurodet.tasks.load import load as load
+    from neurodet.tasks.run import run as run
+    from neurodet.tasks.train import train as train
+    from neurodet.tasks.watch import watch as watch
 
 _HOMES = {
-    "convert": "training.convert",
+    "convert": "tasks.convert",
     "demo": "showcase.demo",
     "energy": "analysis.energy",
-    "evaluate": "tasks.evaluation",
-    "export": "tasks.exporting",
+    "evaluate": "tasks.evaluate",
+    "export": "tasks.export",
     "inspect": "analysis.inspection",
-    "load": "tasks.loading",
+    "load": "tasks.load",
     "report": "analysis.report",
-    "run": "tasks.running",
-    "train": "training.train",
+    "run": "tasks.run",
+    "train": "tasks.train",
     "verify": "analysis.verification",
-    "watch": "tasks.watching",
+    "watch": "tasks.watch",
 }
 __all__ = ["NeurodetError", *_HOMES]
 

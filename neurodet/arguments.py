@@ -13,15 +13,6 @@ from typing import Any, Literal, get_args, get_origin
 
 from neurodet.errors import NeurodetError, enough_memory
 
-HOW = {
-    "backend": str | None,
-    "schedule": str | None,
-    "steps": int | None,
-    "per_layer": bool,
-    "host_layers": int,
-    "stock_conv": bool,
-}
-"""What `**how` stands for."""
 SYNONYMS = (
     {"confidence", "conf", "conf_thres", "threshold"},
     {"iou", "iou_thres", "nms"},
@@ -44,8 +35,6 @@ def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     signature, title = inspect.signature(function), function.__qualname__.removesuffix(".__init__")
     types = {name: parameter.annotation for name, parameter in signature.parameters.items()}
     types.pop("self", None)
-    if types.pop("how", None):
-        types |= HOW
 
     def checked(name: str, value: Any) -> Any:
         if name == "self":

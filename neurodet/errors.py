@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Never, NoReturn
 
 _NO_MEMORY = re.compile(
     "out of memory|can't allocate memory|insufficient memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE
@@ -22,6 +23,17 @@ def unsupported(cause: str) -> NeurodetError:
         "YOLOv7-tiny and YOLO-LITE: give such weights, or train one on your data with "
         "`neurodet train --model yolov7-tiny`"
     )
+
+
+def cannot(who: str, what: object) -> NeurodetError:
+    """The refusal of an operation or a schedule, by its name."""
+    layer = f", which layer {what.layer} has" if hasattr(what, "layer") else ""
+    return NeurodetError(f"{who} does not handle {type(what).__name__}{layer}")
+
+
+def unhandled(what: Never, who: str) -> NoReturn:
+    """The end of a `match` on a type. Until `who` handles a new one, mypy refuses this call."""
+    raise cannot(who, what)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """Compiling with numba, with a cache wherever one can be written."""
 
+import hashlib
 from collections.abc import Callable
+from importlib.resources.abc import Traversable
 from typing import Any
 
 from numba import njit
@@ -14,3 +16,9 @@ def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
             return njit(**options)(function)
 
     return compile_lazily
+
+
+def fingerprint(package: Traversable, *settings: object) -> int:
+    """A number that changes with any of a package's sources, or of the settings."""
+    sources = sorted(file.read_bytes() for file in package.iterdir() if file.name.endswith(".py"))
+    return int.from_bytes(hashlib.sha256(repr((sources, settings)).encode()).digest()[:7])

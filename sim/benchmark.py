@@ -13,8 +13,9 @@ from common import print_table
 from timing import NETWORKS, cases, cell, keep_freed_memory, milliseconds, timed, use_threads
 
 from neurodet.backends.native import simd
-from neurodet.backends.native.kernels import DENSE
-from neurodet.models.runner import FloatModel
+from neurodet.backends.native.access import DENSE
+from neurodet.backends.native.layout import aligned
+from neurodet.nn.model import TorchModel
 
 PEER_MACS = 6e10
 """A batch's `rate` row is left out above this much work, for which a peer needs many GB."""
@@ -31,8 +32,6 @@ def dot_products(table, inputs, repeats):
 
 def int8_peak():
     """One core's multiply-accumulates a second, on operands that stay in its first cache."""
-    from neurodet.backends.native.plan import aligned
-
     call = partial(dot_products, aligned(8192, np.int32), np.zeros(256, np.uint8), 20_000)
     return 20_000 * 128 * simd.PIXELS * BLOCKS * 64 / timed(call).seconds
 
@@ -52,7 +51,7 @@ def exact_row(model, floating, x, threads, compiled):
         "ONNX Runtime": peers.onnx_runtime(exported, threads),
         "OpenCV": peers.opencv(exported),
     }
-    expected = FloatModel(floating).heads(x[:1])
+    expected = TorchModel(floating).heads(x[:1])
     times = {name: timed(partial(run, x)) for name, run in rivals.items() if run}
     for timing in times.values():
         check(expected, [head[:1] for head in timing.result], 1e-3)
@@ -92,7 +91,7 @@ def main(
 
     def threaded_cases():
         for label, model, floating, x in cases(networks, batches):
-            macs = sum(floating.graph.macs(*x.shape[2:]).values())
+            macs = sum(floating.graph.macs.values())
             for count in counts:
                 use_threads(count)
                 yield [*label, count], model, floating, x, macs

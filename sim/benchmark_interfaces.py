@@ -19,12 +19,12 @@ from timing import detectors, keep_freed_memory, pixels, spiking, timed
 import neurodet
 from neurodet.data.discover import open_dataset
 from neurodet.detection.sources import frames_of
-from neurodet.models import checkpoint
+from neurodet.graph.fusion import Layer, fuse
+from neurodet.nn import checkpoint
 from neurodet.showcase.scans import write_scans
 from neurodet.training.augment import Augmenter
 from neurodet.training.batches import Batches
 from neurodet.training.loop import Recipe, Trainer
-from neurodet.training.loss import detection_loss
 
 NETWORKS = (("yolo-lite", 224), ("yolov7-tiny", 320))
 STEPS = 8
@@ -46,9 +46,12 @@ def stock_lava_step(network, frame):
 
     source = RingBuffer(data=frame.T[..., None].astype(int))
     port = source.s_out
-    for node in network.graph.convs:
-        weight = network.weight(node)[:, :, ::-1, ::-1].transpose(0, 3, 2, 1).astype(int)
-        geometry = {"padding": node.padding, "stride": 1 + network.graph.max_pooled(node.name)}
+    steps = fuse(network.graph.nodes, may_pool=lambda _: True)
+    for layer in (step for step in steps if isinstance(step, Layer)):
+        weight = (
+            network.weights[layer.conv.layer][:, :, ::-1, ::-1].transpose(0, 3, 2, 1).astype(int)
+        )
+        geometry = {"padding": layer.conv.window.rows.before, "stride": 2 if layer.pool else 1}
         conv = Conv(weight=weight, input_shape=port.shape, num_message_bits=8, **geometry)
         neurons = LIF(shape=conv.output_shape, du=4095, dv=0, vth=1000)
         port.connect(conv.s_in)
@@ -85,7 +88,7 @@ def training(data):
         augment = Augmenter(open_dataset(data), blueprint, "scan")
 
         def objective(forward, _, objects):
-            return detection_loss(forward(None), objects, blueprint)
+            return blueprint.head_format.loss(forward(None), objects, blueprint.size)
 
         trainer = Trainer(detector.train(), augment, objective, Recipe(1, 0.01))
         return timed(partial(trainer.step, *Batches(augment, 16, 0)[0], 0, 1000), 2).seconds

@@ -13,8 +13,8 @@ import typer
 from common import exported, print_table
 
 import neurodet
-from neurodet.models.checkpoint import save
-from neurodet.models.loading import load_detector
+from neurodet.importers.loading import load_detector
+from neurodet.nn.checkpoint import save
 
 JITTER = 0.002
 

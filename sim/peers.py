@@ -11,9 +11,10 @@ import torch.nn.functional as F
 from spikingjelly.activation_based import neuron
 from torch import nn
 
-from neurodet.backends.portable import recorded
-from neurodet.graph.nodes import IMAGE, Conv, Pool
-from neurodet.models.detector import route
+from neurodet.backends.arrays.torch_backend import recorded
+from neurodet.graph.graph import run
+from neurodet.graph.nodes import IMAGE, Activation, Conv, Pool, Spike
+from neurodet.nn.operations import route
 
 LAST = torch.channels_last
 
@@ -25,15 +26,16 @@ class FloatAnn(nn.Module):
         super().__init__()
         self.graph, self.convs, units = detector.graph, nn.ModuleDict(), detector.units()
         for node in self.graph.convs:
-            self.convs[node.name] = _conv(node, *detector[node.name].affine(units[node.sources[0]]))
+            self.convs[node.layer] = _conv(node, *detector[node.layer].affine(units[node.layer]))
 
     def forward(self, x):
         values = {IMAGE: x}
         for node in self.graph.nodes:
             inputs = [values[source] for source in node.sources]
             if isinstance(node, Conv):
-                x = self.convs[node.name](inputs[0])
-                values[node.name] = x if node.is_head else F.leaky_relu(x, 0.1, inplace=True)
+                values[node.name] = self.convs[node.layer](inputs[0])
+            elif isinstance(node, Activation):
+                values[node.name] = F.leaky_relu(inputs[0], node.slope, inplace=True)
             else:
                 values[node.name] = route(node, inputs)
         return [values[head.name] for head in self.graph.heads]
@@ -101,14 +103,15 @@ def rate(network, steps, neurons, device="cpu", replayed=False):
     """
     graph, levels, convs, fire, starts = network.graph, network.levels, {}, {}, {}
     for node in graph.convs:
-        weight, layer = torch.tensor(network.weight(node)).float(), network.neurons.get(node.name)
+        name, layer = node.layer, network.neurons.get(node.layer)
+        weight = torch.tensor(network.weights[name]).float()
         if layer is None:
-            convs[node.name] = _conv(node, weight, torch.zeros(node.channels)).to(device)
+            convs[name] = _conv(node, weight, torch.zeros(node.channels)).to(device)
             continue
-        gain = 1 if IMAGE in node.sources else levels
-        convs[node.name] = _conv(node, gain * weight, torch.tensor(layer.bias)).to(device)
+        gain = 1 if node.source == IMAGE else levels
+        convs[name] = _conv(node, gain * weight, torch.tensor(layer.bias)).to(device)
         threshold = float(levels * layer.threshold[0])
-        fire[node.name], starts[node.name] = neurons(threshold), threshold // 2
+        fire[name], starts[name] = neurons(threshold), threshold // 2
 
     def apply(node, inputs):
         x = inputs[0]
@@ -120,22 +123,23 @@ def rate(network, steps, neurons, device="cpu", replayed=False):
             for t in reversed(range(1, steps)):
                 pooled[t] -= pooled[t - 1]
             return pooled.flatten(0, 1)
+        if isinstance(node, Spike):
+            currents = x.unflatten(0, (steps, -1))
+            currents[0] += starts[node.layer]
+            return fire[node.layer](currents).flatten(0, 1).contiguous(memory_format=LAST)
         if not isinstance(node, Conv):
             return route(node, inputs)
-        if node.is_head:
-            return convs[node.name](x.unflatten(0, (steps, -1)).sum(0))
-        currents = convs[node.name](x)
-        currents = torch.cat([currents] * steps) if IMAGE in node.sources else currents
-        currents = currents.unflatten(0, (steps, -1))
-        currents[0] += starts[node.name]
-        return fire[node.name](currents).flatten(0, 1).contiguous(memory_format=LAST)
+        if node in graph.heads:
+            return convs[node.layer](x.unflatten(0, (steps, -1)).sum(0))
+        currents = convs[node.layer](x)
+        return torch.cat([currents] * steps) if node.source == IMAGE else currents
 
     def finished(head, totals):
         frames = totals.transpose(0, 2, 3, 1)
         return np.stack([network.finish(head.name, total, levels / steps) for total in frames])
 
-    run = _on_arrays(lambda x: graph.run(x, apply), device, replayed)
-    return lambda pixels: list(map(finished, graph.heads, run(pixels), strict=True))
+    totals = _on_arrays(lambda x: run(graph.nodes, x, apply), device, replayed)
+    return lambda pixels: list(map(finished, graph.heads, totals(pixels), strict=True))
 
 
 def _on_arrays(network, device, replayed):
@@ -153,6 +157,7 @@ def _on_arrays(network, device, replayed):
 
 
 def _conv(node, weight, bias):
-    conv = nn.Conv2d(weight.shape[1], node.channels, node.kernel, node.stride, node.padding)
+    axis = node.window.rows
+    conv = nn.Conv2d(weight.shape[1], node.channels, axis.size, axis.stride, axis.before)
     conv.load_state_dict({"weight": weight, "bias": bias})
     return conv.requires_grad_(False).to(memory_format=LAST)

@@ -12,11 +12,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from neurodet.backends.model import SpikingModel
+from neurodet.conversion.quantize import quantize
 from neurodet.graph.architectures import ARCHITECTURES
-from neurodet.quantization.quantize import quantize
 from neurodet.showcase.scans import scan
 from neurodet.training.start import fresh
 
@@ -79,16 +78,16 @@ def detectors(architecture, size):
     floating = fresh(ARCHITECTURES[architecture]([str(i) for i in range(12)], size))
 
     def normalize(conv, x, unit):
-        if layer := floating[conv.name].norm:
-            weight = floating[conv.name].conv.weight * unit.view(-1, 1, 1)
-            z = F.conv2d(x, weight, None, conv.stride, conv.padding)
-            layer.running_var, layer.running_mean = torch.var_mean(z, (0, 2, 3))
+        if norm := floating[conv.layer].norm:
+            z = floating[conv.layer].unnormalized(x, unit, pool=False)
+            norm.running_var, norm.running_mean = torch.var_mean(z, (0, 2, 3))
 
     with torch.no_grad():
         floating(torch.from_numpy(pixels(4, 160)), normalize)
     qcfs = copy.deepcopy(floating)
+    qcfs.blueprint = qcfs.blueprint.spiking(4)
     for layer in qcfs.hidden:
-        layer.use_qcfs(4, torch.tensor(2.4))
+        layer.set_ceiling(torch.tensor(2.4))
     return floating, qcfs
 
 

@@ -16,13 +16,13 @@ from common import exported, print_table
 
 import neurodet
 from neurodet.analysis import plots
-from neurodet.models.loading import load_detector
-from neurodet.models.runner import FloatModel
+from neurodet.importers.loading import load_detector
+from neurodet.nn.model import TorchModel
 
 STEPS = (1, 2, 4, 8, 16, 32)
 
 
-class PartlySpiking(FloatModel):
+class PartlySpiking(TorchModel):
     """A QCFS detector in which some layers are integrate-and-fire neurons, run for T steps.
 
     The QCFS layers behind them either see each step's spikes on their own, as they do when one
@@ -36,7 +36,7 @@ class PartlySpiking(FloatModel):
         self.worth = worth
         self.windows = [(0, steps)] if wait else [(t, t + 1) for t in range(steps)]
 
-    def stream(self, frames):
+    def stream(self, frames, options):
         for batch in batched(frames, 8):
             runs = [self.heads_between(batch, *window) for window in self.windows]
             for frame in zip(*runs, strict=True):
@@ -105,7 +105,7 @@ def main(
         return neurodet.evaluate(model, data, split, **how).map50
 
     graph = spiking.blueprint.graph
-    first, last = [graph.convs[0].name], [head.sources[0] for head in graph.heads]
+    first, last = [graph.convs[0].layer], [head.source for head in graph.heads]
     variants = {
         "First only, passed on step by step": (first, {"wait": False}),
         "First only, summed first": (first, {}),

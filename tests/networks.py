@@ -1,5 +1,6 @@
 """Small integer networks for tests, and the integer arithmetic written a second time."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,90 +8,65 @@ import torch
 import torch.nn.functional as F
 
 from neurodet.backends.model import SpikingModel
-from neurodet.graph.architectures import Builder
 from neurodet.graph.blueprint import Blueprint
-from neurodet.graph.network import Network, Neurons, Readout, peaks
-from neurodet.graph.nodes import IMAGE, Conv, Pool, Upsample
-from neurodet.netx.file import NetFile
+from neurodet.graph.builder import Builder
+from neurodet.graph.inference import pool_gain
+from neurodet.graph.nodes import IMAGE, AvgPool, Concat, Conv, MaxPool, Spike, Upsample
+from neurodet.heads.formats import Yolov7
+from neurodet.integer.network import Network, Neurons, Readout
+from neurodet.targets.netx.file import NetxFile
+from tests.graphs import random_graph
 
 
-def blueprint_of(graph, size=32):
-    anchors = (((8.0, 8.0),),) * len(graph.heads)
-    return Blueprint(graph, ("thing",), anchors, size, "yolov7", "letterbox")
+def blueprint_of(graph):
+    return Blueprint(graph, ("thing",), Yolov7((((8.0, 8.0),),) * len(graph.heads)), "letterbox")
+
+
+def spiking_blueprint(graph, levels):
+    """With QCFS neurons, and each average pool's gain fixed."""
+    blueprint = blueprint_of(graph).spiking(levels)
+    pools, values = blueprint.graph.all(AvgPool), blueprint.graph.values
+    return blueprint.replacing(replace(p, gain=pool_gain(p, values[p.source])) for p in pools)
 
 
 def layered(*layers, levels=4, pool=None):
     """Layers given as (weight, bias, threshold), and a head that copies the last's channel 0."""
-    net, x, neurons = Builder(), IMAGE, {}
+    net, x, weights, neurons = Builder(), IMAGE, {}, {}
     for weight, bias, threshold in layers:
         weight = np.int8(weight)
         x = net.conv(x, len(weight), weight.shape[2])
-        neurons[x] = Neurons(
-            weight, *(np.full(len(weight), v, np.int32) for v in (bias, threshold))
-        )
-    x = net.pool(x, pool) if pool else x
-    copy = np.zeros((6, len(weight), 1, 1), np.int8)
-    copy[:, 0] = 1
-    readouts = {net.head(x, 6): Readout(copy, np.zeros(6, "f4"), np.ones(6, "f4"))}
-    return Network(
-        blueprint_of(net.graph()), levels, neurons, readouts, {x: 64} if pool == "avg" else {}
-    )
+        vectors = (np.full(len(weight), value, np.int32) for value in (bias, threshold))
+        weights[x], neurons[x] = weight, Neurons(*vectors)
+    head = net.head(net.pool(x, pool) if pool else x, 6)
+    weights[head] = np.zeros((6, len(weight), 1, 1), np.int8)
+    weights[head][:, 0] = 1
+    readouts = {head: Readout(np.zeros(6, "f4"), np.ones(6, "f4"))}
+    return Network(spiking_blueprint(net.graph(32), levels), weights, neurons, readouts)
 
 
-def random_graph(rng, chain=False):
-    """Convs of every kernel and stride with pools; unless a chain, also branches and two heads."""
-    net = Builder()
-
-    def conv(x, stride=1):
-        channels = int(rng.choice([1, 3, 6, 16, 20, 35]))
-        return net.conv(x, channels, int(rng.choice([1, 3, 3, 5])), stride)
-
-    def pool(x, kernel=2):
-        return net.pool(x, str(rng.choice(["max", "avg"])), kernel)
-
-    def halve(x):
-        return pool(conv(x)) if rng.random() < 0.7 else conv(x, 2)
-
-    x = halve(IMAGE)
-    if chain:
-        x = halve(x)
-        net.head(pool(conv(x), 3) if rng.random() < 0.3 else conv(x), 6)
-        return net.graph()
-    fine = conv(x)
-    x = halve(net.concat(conv(conv(fine)), x))
-    x = conv(x)
-    x = conv(net.concat(pool(x, int(rng.choice([3, 5, 13]))), x))
-    joined = net.concat(net.upsample(x), fine)
-    net.head(conv(pool(joined, 3) if rng.random() < 0.3 else joined), 6)
-    net.head(x, 6, int(rng.choice([1, 3])))
-    return net.graph()
-
-
-def random_network(seed, levels=4, chain=False, graph=None):
+def random_network(seed, levels=4, **kind):
     """Random weights, with biases and thresholds set so that counts spread over 0..L."""
     rng = np.random.default_rng(seed)
-    graph = graph or random_graph(rng, chain)
-    pools = [n for n in graph.nodes if isinstance(n, Pool) and n.kind == "avg"]
-    gains = {n.name: 64 if n.kernel == 2 else round(64 / n.kernel**2) + 1 for n in pools}
-    peak, neurons, readouts = peaks(graph, levels, gains), {}, {}
+    blueprint = spiking_blueprint(random_graph(rng, levels, **kind), levels)
+    graph, weights, neurons, readouts = blueprint.graph, {}, {}, {}
 
     def apply(node, inputs):
-        if not isinstance(node, Conv):
-            return route(node, inputs, gains)
-        most = int(np.clip(2**17 // (graph.fan_in(node) * peak[node.sources[0]].max()), 1, 127))
-        weight = rng.integers(-most, most + 1, graph.weight_shape(node)).astype(np.int8)
-        if node.is_head:
+        if isinstance(node, Conv):
+            largest = graph.fan_in(node) * graph.values[node.source].peak.max()
+            most = int(np.clip(2**17 // max(1, largest), 1, 127))
+            weights[node.layer] = np.int8(rng.integers(-most, most + 1, graph.weight_shape(node)))
+        if node in graph.heads:
             bias, scale = rng.normal(size=(2, node.channels)).astype(np.float32)
-            readouts[node.name] = Readout(weight, bias, scale / 100)
-            return None
-        current = convolve(node, inputs[0], weight).numpy()
-        threshold = (current.std((0, 2, 3)) * 2 / levels).clip(1, 8000 / levels).astype(np.int32)
-        bias = (threshold - current.mean((0, 2, 3))).clip(-20000, 20000).astype(np.int32)
-        neurons[node.name] = Neurons(weight, bias, threshold)
-        return counts(torch.from_numpy(current), neurons[node.name], levels)
+            readouts[node.layer] = Readout(bias, scale / 100)
+        if isinstance(node, Spike):
+            current = inputs[0].numpy()
+            threshold = np.int32((current.std((0, 2, 3)) * 2 / levels).clip(1, 8000 / levels))
+            bias = np.int32((threshold - current.mean((0, 2, 3))).clip(-20000, 20000))
+            neurons[node.layer] = Neurons(bias, threshold)
+        return compute(node, inputs, weights, neurons)
 
     graph.trace(torch.from_numpy(random_pixels(seed, 1)).double(), apply)
-    return Network(blueprint_of(graph), levels, neurons, readouts, gains)
+    return Network(blueprint, weights, neurons, readouts)
 
 
 def random_pixels(seed, count=2, height=32, width=32):
@@ -104,37 +80,37 @@ def frames(pixels):
 
 
 def integer_values(network, pixels):
-    """Every node's counts, and each head's `W·x`, as [N, h, w, channels], by PyTorch in float64."""
-
-    def apply(node, inputs):
-        if not isinstance(node, Conv):
-            return route(node, inputs, network.gains)
-        current = convolve(node, inputs[0], network.weight(node))
-        layer = network.neurons.get(node.name)
-        return counts(current, layer, network.levels) if layer else current
-
-    values = network.graph.trace(torch.from_numpy(pixels).double(), apply)
+    """Every node's counts or current, as [N, h, w, channels], by PyTorch in float64."""
+    values = network.graph.trace(
+        torch.from_numpy(pixels).double(),
+        lambda node, inputs: compute(node, inputs, network.weights, network.neurons),
+    )
     return {name: value.permute(0, 2, 3, 1).long().numpy() for name, value in values.items()}
 
 
-def convolve(node, x, weight):
-    return F.conv2d(x, torch.from_numpy(weight).double(), None, node.stride, node.padding)
-
-
-def counts(current, layer, levels):
-    bias, threshold = (torch.from_numpy(v).view(-1, 1, 1) for v in (layer.bias, layer.threshold))
-    return ((current + bias + threshold // 2) // threshold).clip(0, levels)
-
-
-def route(node, inputs, gains):
-    if isinstance(node, Upsample):
-        return F.interpolate(inputs[0], scale_factor=2.0)
-    if not isinstance(node, Pool):
-        return torch.cat(inputs, 1)
-    geometry = (node.kernel, node.stride, node.padding)
-    if node.kind == "max":
-        return F.max_pool2d(inputs[0], *geometry)
-    return F.avg_pool2d(inputs[0], *geometry, divisor_override=1) * gains[node.name] // 64
+def compute(node, inputs, weights, neurons):
+    x = inputs[0]
+    match node:
+        case Conv(window=window):
+            weight, x = torch.from_numpy(weights[node.layer]).double(), F.pad(x, window.padding)
+            return F.conv2d(x, weight, None, window.stride, 0, window.dilation, node.groups)
+        case Spike():
+            bias, theta = (
+                torch.tensor(v).view(-1, 1, 1) for v in vars(neurons[node.layer]).values()
+            )
+            return ((x + bias + theta // 2) // theta).clip(0, node.levels)
+        case MaxPool(window=window):
+            return F.max_pool2d(F.pad(x, window.padding), window.kernel, window.stride)
+        case AvgPool(window=window):
+            x = F.pad(x, window.padding)
+            return (
+                F.avg_pool2d(x, window.kernel, window.stride, divisor_override=1) * node.gain // 64
+            )
+        case Upsample():
+            return F.interpolate(x, scale_factor=2.0)
+        case Concat():
+            return torch.cat(inputs, 1)
+    raise NotImplementedError(node)
 
 
 def assert_same(actual, expected):
@@ -148,4 +124,4 @@ def assert_same(actual, expected):
 
 
 def model_of(network):
-    return SpikingModel(NetFile.of(network, Path("test.net")))
+    return SpikingModel(NetxFile.of(network, Path("test.net")))

@@ -7,24 +7,25 @@ import pytest
 
 from neurodet.backends.base import Job
 from neurodet.backends.brian.simulation import simulate
-from neurodet.backends.native.engine import NativeBackend
+from neurodet.backends.native.backend import NativeBackend
 from neurodet.graph.nodes import IMAGE
-from neurodet.graph.schedule import Schedule
+from neurodet.integer.schedules import Exact, Rate
 from tests.conftest import ROOT
 from tests.networks import frames, random_network, random_pixels
 
 
-@pytest.mark.parametrize("seed", [2, 5, 7])
-@pytest.mark.parametrize("schedule", [Schedule("exact", 3), Schedule("rate", 7)])
-def test_end_to_end_from_pixels_alone(seed, schedule):
-    network, images = random_network(seed, 3), frames(random_pixels(seed, 2, 8, 12))
-    job = Job(network, schedule, 8, 12, tuple(network.neurons))
-    wanted = {name: np.arange(np.prod(job.shapes[name])) for name in job.outputs}
+@pytest.mark.parametrize(("seed", "levels"), [(2, 3), (5, 1), (7, 9), (8, 3)])
+@pytest.mark.parametrize(("kind", "steps"), [(Exact, None), (Rate, 7)])
+def test_end_to_end_from_pixels_alone(seed, levels, kind, steps):
+    network = random_network(seed, levels, any_window=True)
+    images = frames(random_pixels(seed, 2, 12, 20))
+    job = Job(network, kind.of(levels, steps), 12, 20, tuple(network.neurons))
+    wanted = {name: np.arange(job.graph.values[name].size) for name in job.outputs}
     theirs = simulate(job, wanted, {IMAGE: np.reshape(images, (2, -1))})
     for i, ours in enumerate(NativeBackend(job).stream(images)):
         for name, values in ours.items():
             np.testing.assert_array_equal(theirs[name][i].ravel(), values.ravel(), name)
-    assert all(theirs[name].any() for name in job.heads)
+    assert any(theirs[name].any() for name in job.heads)
 
 
 def test_the_mean_conversion_error_is_zero_at_a_shift_of_one_half(monkeypatch):

@@ -1,5 +1,6 @@
 """The commands, as a user runs them."""
 
+import inspect
 import json
 import os
 import pty
@@ -11,12 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import typer
 
 import neurodet
 from neurodet.backends.lava import compat
+from neurodet.cli.main import app
 from neurodet.graph.architectures import yolo_lite
-from neurodet.models import checkpoint
-from neurodet.models.loading import load_detector
+from neurodet.importers.loading import load_detector
+from neurodet.nn import checkpoint
 from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import scan
 from neurodet.training.start import fresh
@@ -173,3 +176,20 @@ def test_without_lava_the_rest_works(cli, demo_net, scans, tmp_path, monkeypatch
     assert code == 0 and out.count(compat.INSTALL) == 1 and "native backend" in out
     code, _, errors = cli("run", demo_net, scans.parent / "val", "--backend", "lava")
     assert code == 1 and compat.INSTALL in errors
+
+
+TWINS = {
+    "train": "train",
+    "convert": "convert",
+    "export": "export",
+    "run": "run",
+    "eval": "evaluate",
+}
+
+
+@pytest.mark.parametrize("command", TWINS)
+def test_a_commands_defaults_are_those_of_its_python_twin(command):
+    theirs = inspect.signature(getattr(neurodet, TWINS[command])).parameters
+    shared = [p for p in typer.main.get_command(app).commands[command].params if p.name in theirs]
+    defaults = {p.name: p.default for p in shared if not p.required}
+    assert len(defaults) > 4 and defaults == {name: theirs[name].default for name in defaults}

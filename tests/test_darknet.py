@@ -70,7 +70,7 @@ def test_a_size_replaces_one_that_the_cfg_cannot_run_at(darknet, scans, tmp_path
     with pytest.raises(NeurodetError, match="90x90.*add --size 96"):
         neurodet.load(darknet)
     result = neurodet.convert(darknet, scans, tmp_path / "q.pt", size=96, epochs=0)
-    assert neurodet.load(result).blueprint == expected
+    assert neurodet.load(result).blueprint == expected.spiking(8)
 
 
 def test_a_cfg_as_windows_saves_it(darknet):

@@ -12,7 +12,7 @@ import neurodet
 from neurodet.analysis.cost_table import read_prices
 from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
-from neurodet.models.darknet import import_darknet
+from neurodet.importers.darknet import import_darknet
 from tests.datasets import BOX, XML, write
 from tests.test_darknet import CFG
 

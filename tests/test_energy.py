@@ -12,20 +12,23 @@ from torch import nn
 
 import neurodet
 from neurodet.analysis.activity import measure
-from neurodet.analysis.operations import Work, comparator_work, schedule_work
+from neurodet.backends.model import SpikingModel
 from neurodet.data.listing import images_in
+from neurodet.detection.options import RunOptions
 from neurodet.detection.sources import frames_of
+from neurodet.graph.nodes import Conv, MaxPool, Spike
+from neurodet.integer.work import Work, schedule_work
+from neurodet.targets.netx.cost import comparator_work
 from tests.conftest import ROOT
 from tests.networks import frames, integer_values, model_of, random_network, random_pixels
 
 
-def brute_force(events, kernel, stride, rows, columns):
+def brute_force(events, window, rows, columns):
     """Visit every synapse of one output channel, and add up what reaches it."""
-    padding, total = (kernel - 1) // 2, 0
-    for y, x, dy, dx in itertools.product(
-        range(rows), range(columns), range(kernel), range(kernel)
-    ):
-        row, column = y * stride + dy - padding, x * stride + dx - padding
+    (down, across), total = window.axes, 0
+    for y, x, dy, dx in itertools.product(*map(range, (rows, columns, *window.kernel))):
+        row = y * down.stride + dy * down.dilation - down.before
+        column = x * across.stride + dx * across.dilation - across.before
         if 0 <= row < events.shape[-3] and 0 <= column < events.shape[-2]:
             total += int(events[..., row, column, :].sum())
     return total
@@ -34,17 +37,21 @@ def brute_force(events, kernel, stride, rows, columns):
 @pytest.mark.parametrize("seed", [2, 5, 7])
 @pytest.mark.parametrize(("name", "steps"), [("exact", None), ("graded", None), ("rate", 9)])
 def test_counts_equal_a_brute_force_count(seed, name, steps):
-    model, images = model_of(random_network(seed)), frames(random_pixels(seed, 3))
-    graph, schedule = model.network.graph, model.schedule(name, steps)
-    work = schedule_work(model.network, measure(model, images, name, steps), schedule)
-    probes = tuple(node.name for node in graph.nodes if node.op != "head")
-    results = list(model.outputs(images, "numpy", name, steps, probes, trains=False))
+    model, images = (
+        SpikingModel(random_network(seed, any_window=True)),
+        frames(random_pixels(seed, 3)),
+    )
+    graph, options = model.network.graph, RunOptions.of(None, name, steps)
+    schedule = options.schedule_for(model.network)
+    work = schedule_work(model.network, measure(model, images, options), schedule)
+    probes = tuple(node.name for node in graph.nodes if not isinstance(node, Conv))
+    results = list(model.outputs(images, RunOptions.of("numpy", name, steps), probes, trains=False))
     for conv in graph.convs[1:]:
-        events = np.stack([outputs[conv.sources[0]] for outputs in results])
+        events = np.stack([outputs[conv.source] for outputs in results])
         events = events > 0 if name == "graded" else events
-        grid = graph.shapes(32, 32)[conv.name][1:]
-        expected = conv.channels * brute_force(events, conv.kernel, conv.stride, *grid) / 3
-        assert work[conv.name].binary_ops + work[conv.name].graded_ops == pytest.approx(expected)
+        reached = brute_force(events, conv.window, *graph.values[conv.name].grid) / 3
+        counted = work[conv.layer].binary_ops + work[conv.layer].graded_ops
+        assert counted == pytest.approx(conv.channels / conv.groups * reached)
 
 
 def test_comparator_counts_equal_a_run_of_the_stock_layers():
@@ -97,15 +104,14 @@ def test_counts_equal_neurobenchs_on_a_real_model(scans, tmp_path):
     )
     network, layers = model.network, []
     for node in network.graph.nodes:
-        if node.op == "pool":
+        if isinstance(node, MaxPool):
             layers.append(nn.MaxPool2d(2))
-            continue
-        weight = torch.tensor(network.weight(node)).float()
-        layers.append(
-            nn.Conv2d(weight.shape[1], node.channels, node.kernel, 1, node.padding, bias=False)
-        )
-        layers[-1].weight.data = weight
-        layers += [] if node.is_head else [Neurons(network.neurons[node.name], network.levels)]
+        elif isinstance(node, Spike):
+            layers.append(Neurons(network.neurons[node.layer], network.levels))
+        else:
+            weight = torch.tensor(network.weights[node.layer]).float()
+            layers.append(nn.Conv2d(1, 1, 1, padding=weight.shape[2] // 2, bias=False))
+            layers[-1].weight.data = weight
     wrapped = TorchModel(nn.Sequential(*layers))
     wrapped.add_activation_module(Neurons)
     images = frames_of(images_in(scans.parent / "val"), model.blueprint)

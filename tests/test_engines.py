@@ -1,6 +1,7 @@
 """The native kernels, the PyTorch path and the NumPy reference agree on random networks."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +13,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from neurodet import limits
+from neurodet.backends.arrays.numpy_backend import NumpyBackend
+from neurodet.backends.arrays.torch_backend import TorchBackend
 from neurodet.backends.base import Aligner, Job
 from neurodet.backends.circuit import Circuit, fastest_stepper, gather
-from neurodet.backends.native.engine import NativeBackend
+from neurodet.backends.native.backend import NativeBackend
 from neurodet.backends.parts import whole
-from neurodet.backends.portable import TorchBackend
-from neurodet.backends.reference import NumpyBackend
-from neurodet.graph.schedule import Schedule
+from neurodet.integer.schedules import SCHEDULES, Graded, Rate
 from tests.conftest import ROOT
+from tests.graphs import SIZES
 from tests.networks import (
     assert_same,
     frames,
@@ -32,11 +35,11 @@ from tests.networks import (
 
 @st.composite
 def jobs(draw, schedules=("exact", "graded", "rate")):
-    levels = draw(st.sampled_from([1, 2, 4, 4, 7]))
-    network = random_network(draw(st.integers(0, 10**6)), levels, chain=draw(st.booleans()))
-    name = draw(st.sampled_from(schedules))
-    schedule = Schedule.of(levels, name, draw(st.integers(1, 19)) if name == "rate" else None)
-    height, width = draw(st.sampled_from([(32, 32), (12, 20), (4, 28)]))
+    levels = draw(st.sampled_from([1, 2, 4, 4, 7, 16, limits.LEVELS]))
+    network = random_network(draw(st.integers(0, 10**6)), levels, any_window=True)
+    kind = SCHEDULES[draw(st.sampled_from(schedules))]
+    schedule = kind.of(levels, draw(st.integers(1, 19)) if kind is Rate else None)
+    height, width = draw(st.sampled_from(SIZES))
     probes = tuple(network.neurons) if draw(st.booleans()) else ()
     return Job(network, schedule, height, width, probes, trains=draw(st.booleans()))
 
@@ -83,7 +86,7 @@ def test_kernels_equal_numpy_at_the_largest_sums():
     weights = np.full((16, 3, 1, 1), 127), np.full((16, 16, 5, 5), -128)
     job = Job(
         layered((weights[0], 0, 4000), (weights[1], 30000, 500), levels=2),
-        Schedule("graded", 1),
+        Graded(1),
         8,
         8,
     )
@@ -93,7 +96,7 @@ def test_kernels_equal_numpy_at_the_largest_sums():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("schedule", [Schedule("graded", 1), Schedule("rate", 5)])
+@pytest.mark.parametrize("schedule", [Graded(1), Rate(5, 4)])
 def test_cuda_replays_batches_of_any_length(schedule):
     job = Job(random_network(0), schedule, 32, 32)
     backend, images = TorchBackend(job), frames(random_pixels(1, 7, 32, 32))
@@ -103,7 +106,7 @@ def test_cuda_replays_batches_of_any_length(schedule):
 
 
 def test_threads_share_the_torch_backends_device():
-    job = Job(random_network(0), Schedule("rate", 5), 32, 32)
+    job = Job(random_network(0), Rate(5, 4), 32, 32)
     images = frames(random_pixels(1, 8, 32, 32))
     expected = list(NumpyBackend(job).stream(images))
 
@@ -115,10 +118,10 @@ def test_threads_share_the_torch_backends_device():
 
 
 def interpreted_cuda_kernel_equals_numpy():
-    from neurodet.backends.cuda import CudaStepper
+    from neurodet.backends.arrays.cuda import CudaStepper
 
-    for seed, schedule in enumerate([Schedule("rate", 3), Schedule("graded", 1)] * 2):
-        network = random_network(seed)
+    for seed, schedule in enumerate([Rate(3, 4), Graded(1)] * 2):
+        network = random_network(seed, any_window=True)
         job = Job(network, schedule, 12, 20, tuple(network.neurons))
         backend, images = TorchBackend(job), frames(inputs(job))
         backend.stepper, backend.batch = CudaStepper(backend.part, "cpu"), 2
@@ -138,3 +141,13 @@ def test_exact_under_an_older_instruction_set(cap):
     run = f"import pytest; exit(pytest.main(['-q', '-k', 'kernels_equal', {__file__!r}]))"
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": cap}
     subprocess.run([sys.executable, "-c", f"{check}; {run}"], env=environment, check=True)
+
+
+def test_an_edit_of_simd_never_runs_stale_kernels(demo_net, tmp_path):
+    package = shutil.copytree(ROOT / "neurodet", tmp_path / "neurodet")  # with its cached kernels
+    heads = f"neurodet.load({str(demo_net)!r}).heads(np.zeros((1, 3, 32, 32), 'uint8'))"
+    run = f"import neurodet, numpy as np; print({heads}[0].sum())"
+    before = subprocess.check_output([sys.executable, "-c", run], cwd=tmp_path)
+    simd = package / "backends" / "native" / "simd.py"
+    simd.write_text(simd.read_text().replace("floats([0.5]", "floats([99.5]"))
+    assert subprocess.check_output([sys.executable, "-c", run], cwd=tmp_path) != before

@@ -10,12 +10,14 @@ import torch
 from torch import nn
 
 import neurodet
-from neurodet.detection.decode import decode
 from neurodet.errors import NeurodetError
 from neurodet.graph.architectures import yolov7_tiny
-from neurodet.models import checkpoint
-from neurodet.models.detector import Detector, route
-from neurodet.models.loading import load_detector
+from neurodet.graph.graph import run
+from neurodet.graph.nodes import Activation, Conv
+from neurodet.importers.loading import load_detector
+from neurodet.nn import checkpoint
+from neurodet.nn.detector import Detector
+from neurodet.nn.operations import convolve, route
 from neurodet.showcase.demo import CHECKPOINT
 from tests.networks import random_pixels
 
@@ -37,7 +39,7 @@ def test_upstream_checkpoints_give_upstreams_outputs(assets, name):
     for i, head in enumerate(heads):
         ours = head.reshape(len(head), 3, -1, *head.shape[2:]).transpose(0, 1, 3, 4, 2)
         np.testing.assert_allclose(ours, expected[f"head{i}"], atol=1e-3)
-    rows = decode([head[0] for head in heads], detector.blueprint)
+    rows = detector.blueprint.head_format.decode([head[0] for head in heads], pixels.shape[3])
     np.testing.assert_allclose(rows, expected["decoded"][0], atol=1e-3)
 
 
@@ -46,7 +48,7 @@ def test_darknet_weights_give_opencvs_outputs(assets):
     detector = load_detector(assets / "weights" / "yolo-lite-voc.weights")
     head = detector(as_pixels(expected))[0].detach().numpy()
     np.testing.assert_allclose(head, expected["head"], atol=1e-3)
-    rows = decode([head[0]], detector.blueprint)[:, :5] / [224, 224, 224, 224, 1]
+    rows = detector.blueprint.head_format.decode([head[0]], 224)[:, :5] / [224, 224, 224, 224, 1]
     by_cell = rows.reshape(5, 49, 5).transpose(1, 0, 2).reshape(-1, 5)
     np.testing.assert_allclose(by_cell, expected["boxes"].reshape(-1, 5)[:245], atol=1e-3)
 
@@ -105,7 +107,10 @@ def pickled(tmp_path):
 def test_a_whole_model_loads_without_its_code(pickled, fused):
     path, expected = pickled(fused=fused)
     model = neurodet.load(path)
-    assert (model.classes, model.blueprint.anchors) == (("gun", "knife"), (((11, 17),),))
+    assert (model.classes, model.blueprint.head_format.anchors) == (
+        ("gun", "knife"),
+        (((11, 17),),),
+    )
     np.testing.assert_allclose(model.heads(PIXELS)[0], expected(nn.LeakyReLU(0.1)), atol=1e-5)
 
 
@@ -117,7 +122,10 @@ def test_both_spellings_of_qcfs_load_and_export(pickled, tmp_path, threshold, le
     wanted = expected(lambda z: 1.5 / 4 * torch.floor(z * 4 / 1.5 + 0.5).clip(0, 4))
     assert np.abs(neurodet.load(path).heads(PIXELS)[0] - wanted).mean() < 1e-3
     exported = neurodet.load(neurodet.export(path, tmp_path / "a.net", size=64).path)
-    assert exported.blueprint.anchors == (((11, 17),),) and exported.blueprint.resize == "letterbox"
+    assert (
+        exported.blueprint.head_format.anchors == (((11, 17),),)
+        and exported.blueprint.resize == "letterbox"
+    )
     assert (
         exported.classes == ("gun", "knife")
         and np.abs(exported.heads(PIXELS)[0] - wanted).mean() < 0.01
@@ -162,8 +170,8 @@ def test_a_small_file_that_claims_a_huge_tensor_is_refused(pickled):
 
 
 def test_a_state_dict_asks_for_its_names_and_then_loads(assets, tmp_path):
-    from neurodet.models.unpickle import load_inert
-    from neurodet.models.upstream import _state
+    from neurodet.importers.unpickle import load_inert
+    from neurodet.importers.yolov7 import _state
 
     source = assets / "weights" / "yolov7-tiny.pt"
     torch.save(_state(load_inert(source)["model"]), path := tmp_path / "state.pt")
@@ -178,11 +186,10 @@ def test_a_state_dict_asks_for_its_names_and_then_loads(assets, tmp_path):
 def test_a_state_dict_asks_for_its_activation_and_then_uses_it(tmp_path):
     torch.manual_seed(0)
     detector, state = Detector(yolov7_tiny("ab", 64, 0.25)), {}
-    for i, node in enumerate(detector.graph.nodes):
-        if node.op == "conv":
-            nn.init.kaiming_normal_(detector[node.name].conv.weight)
-            parts = detector[node.name].state_dict().items()
-            state |= {f"model.{i}.{key.replace('norm', 'bn')}": value for key, value in parts}
+    for layer in detector.hidden:
+        nn.init.kaiming_normal_(layer.conv.weight)
+        i, parts = layer.name.removeprefix("conv"), layer.state_dict().items()
+        state |= {f"model.{i}.{key.replace('norm', 'bn')}": value for key, value in parts}
     for i, head in enumerate(detector.graph.heads):
         state |= detector[head.name].conv.state_dict(prefix=f"model.77.m.{i}.")
     state["model.77.anchor_grid"] = torch.ones(3, 1, 3, 1, 1, 2)
@@ -192,14 +199,14 @@ def test_a_state_dict_asks_for_its_activation_and_then_uses_it(tmp_path):
         neurodet.load(path)
 
     def plain(node, inputs):
-        if node.op not in ("conv", "head"):
-            return route(node, inputs)
-        layer = detector[node.name]
-        z = layer.conv(inputs[0])
-        return z if node.is_head else activation(z / (1 + 1e-3) ** 0.5)
+        if isinstance(node, Conv):
+            return convolve(node, inputs[0], *detector[node.layer].conv.parameters())
+        if isinstance(node, Activation):
+            return activation(inputs[0] / (1 + 1e-3) ** 0.5)
+        return route(node, inputs)
 
     for name, activation in (("silu", nn.SiLU()), ("relu", nn.ReLU())):  # noqa: B007
-        expected = detector.graph.run(torch.from_numpy(PIXELS) / 255, plain)
+        expected = run(detector.graph.nodes, torch.from_numpy(PIXELS) / 255, plain)
         heads = neurodet.load(path, activation=name).heads(PIXELS)
         for ours, theirs in zip(heads, expected, strict=True):
             np.testing.assert_allclose(ours, theirs.detach(), atol=1e-4)

@@ -7,24 +7,27 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from neurodet.backends.arrays.numpy_backend import NumpyBackend
 from neurodet.backends.base import Job
 from neurodet.backends.lava.backend import LavaBackend, StockBackend
 from neurodet.backends.parts import split
-from neurodet.backends.reference import NumpyBackend
+from neurodet.detection.options import Lava, Netx, Numpy, RunOptions
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import IMAGE
-from neurodet.graph.schedule import Schedule
+from neurodet.integer.schedules import Exact
 from tests.networks import assert_same, frames, model_of, random_network, random_pixels
 from tests.test_engines import inputs, jobs
 
 IMAGES = frames(random_pixels(3, 4))
+NUMPY, NETX = RunOptions(Numpy()), RunOptions(Netx())
 
 
 @settings(max_examples=5)
-@given(jobs())
-def test_random_graphs(job):
-    backend, images = LavaBackend(job), frames(inputs(job))
+@given(jobs(), st.booleans())
+def test_random_graphs(job, reference):
+    backend, images = LavaBackend(job, Lava(reference=reference)), frames(inputs(job))
     assert_same(backend.stream(images), NumpyBackend(job).stream(images))
     backend.close()
 
@@ -32,19 +35,19 @@ def test_random_graphs(job):
 @pytest.mark.parametrize("schedule", ["exact", "graded", "rate"])
 def test_one_process_per_layer_streams_and_keeps_no_state(schedule):
     network = random_network(5)
-    how = {"schedule": schedule, "probes": tuple(network.neurons)}
+    lava, probes = RunOptions.of("lava", schedule, per_layer=True), tuple(network.neurons)
     with model_of(network) as model:
-        expected = list(model.outputs(IMAGES, "numpy", **how))
-        assert_same(model.outputs(IMAGES, "lava", per_layer=True, **how), expected)
-        worker = model._own[1]["lava"][1].worker
-        assert_same(model.outputs(IMAGES[2:3], "lava", per_layer=True, **how), expected[2:3])
-        assert model._own[1]["lava"][1].worker is worker
+        expected = list(model.outputs(IMAGES, RunOptions.of("numpy", schedule), probes))
+        assert_same(model.outputs(IMAGES, lava, probes), expected)
+        worker = model._shelf.started["lava"].backend.worker
+        assert_same(model.outputs(IMAGES[2:3], lava, probes), expected[2:3])
+        assert model._shelf.started["lava"].backend.worker is worker
 
 
 @pytest.mark.parametrize("count", [2, 3, None])
 def test_only_pixels_and_binary_spikes_cross_between_processes(count):
     network = random_network(5)
-    job = Job(network, Schedule("exact", 4), 32, 32)
+    job = Job(network, Exact(4), 32, 32)
     parts = split(job, count)
     assert len(parts) >= 2 and (count or len(parts) == len(network.graph.convs))
     crossing = tuple({name for part in parts for name in part.inputs} - {IMAGE})
@@ -52,20 +55,20 @@ def test_only_pixels_and_binary_spikes_cross_between_processes(count):
         assert max(outputs[name].max() for name in crossing) == 1
 
 
-@pytest.mark.parametrize(("seed", "levels"), [(5, 4), (2, 2), (7, 1)])
+@pytest.mark.parametrize(("seed", "levels"), [(5, 4), (2, 2), (7, 1), (3, 16)])
 def test_stock_blocks_on_a_branching_graph(seed, levels):
     network = random_network(seed, levels)
     with model_of(network) as model:
         probes = tuple(network.neurons)
-        expected = list(model.outputs(IMAGES, "numpy", probes=probes))
-        assert_same(model.outputs(IMAGES, "netx", probes=probes), expected)
-        assert_same(model.outputs(IMAGES[1:], "netx", probes=probes), expected[1:])
+        expected = list(model.outputs(IMAGES, NUMPY, probes=probes))
+        assert_same(model.outputs(IMAGES, NETX, probes=probes), expected)
+        assert_same(model.outputs(IMAGES[1:], NETX, probes=probes), expected[1:])
 
 
-@pytest.mark.parametrize("options", [{"stock_conv": True}, {"host_layers": 1}])
+@pytest.mark.parametrize("options", [Netx(stock_conv=True), Netx(host_layers=1)])
 def test_stock_blocks_with_nothing_swapped_or_a_layer_on_the_host(options):
     with model_of(random_network(11, 2, chain=True)) as model:
-        assert_same(model.outputs(IMAGES, "netx", **options), model.outputs(IMAGES, "numpy"))
+        assert_same(model.outputs(IMAGES, RunOptions(options)), model.outputs(IMAGES, NUMPY))
 
 
 def test_stock_blocks_restart_before_an_adder_can_overflow(monkeypatch):
@@ -74,9 +77,9 @@ def test_stock_blocks_restart_before_an_adder_can_overflow(monkeypatch):
     model, started = model_of(random_network(11, 2, chain=True)), []
     real = backend.Worker
     monkeypatch.setattr(backend, "Worker", lambda spec: started.append(real(spec)) or started[-1])
-    stock = StockBackend(Job(model.network, Schedule("exact", 2), 32, 32), model.file)
+    stock = StockBackend(Job(model.network, Exact(2), 32, 32), Netx(), model.file)
     stock.limit = max(stock.lags.values()) + 3
-    assert_same(stock.stream(IMAGES), model.outputs(IMAGES, "numpy"))
+    assert_same(stock.stream(IMAGES), model.outputs(IMAGES, NUMPY))
     stock.close()
     assert len(started) == 2
 

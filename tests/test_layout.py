@@ -8,23 +8,20 @@ from tests.conftest import ROOT
 
 ORDER = [
     *("errors", "limits", "text", "arguments", "files", "progress", "threads", "jit", "devices"),
-    *("graph", "data", "detection", "models", "training", "quantization", "netx", "backends"),
+    *("heads", "graph", "integer", "targets", "data", "detection", "nn", "importers"),
+    *("conversion", "training", "backends"),
     *("lava", "tasks", "analysis", "showcase", "__init__", "cli", "__main__"),
 ]
 HOMES = {
     "av": ("data/video", "data/recording"),
     "torch": (
-        "devices",
-        "models",
-        "training",
-        "quantization",
-        "backends/portable",
-        "backends/cuda",
+        *("devices", "heads", "nn", "importers", "conversion", "training", "tasks/train"),
+        *("backends/arrays/torch_backend", "backends/arrays/cuda"),
     ),
-    "triton": ("backends/cuda",),
+    "triton": ("backends/arrays/cuda",),
     "lava": ("backends/lava",),
     "brian2": ("backends/brian",),
-    "numba": ("jit", "detection", "models/pooling", "backends/native"),
+    "numba": ("jit", "heads", "detection", "nn/pooling", "backends/native"),
     "typer": ("cli",),
 }
 SOURCES = sorted((ROOT / "neurodet").rglob("*.py"))

@@ -9,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision.ops import box_convert, complete_box_iou_loss
 
-from neurodet.detection.decode import decode
 from neurodet.graph.architectures import yolo_lite, yolov7_tiny
-from neurodet.training.loss import ANCHOR_RATIO, BOX_WEIGHT, REACH, detection_loss
+from neurodet.heads.anchor_loss import ANCHOR_RATIO, BOX_WEIGHT
 
 SIZE = 96
 
@@ -19,9 +18,11 @@ SIZE = 96
 def learners(box, grids, blueprint):
     """The numbers of the candidates that learn a box: by head, anchor, row and column."""
     (x, y), sides = (box[:2] + box[2:]) / 2, box[2:] - box[:2]
-    anchors = [(g, a) for g, sizes in zip(grids, blueprint.anchors, strict=True) for a in sizes]
+    anchors = [
+        (g, a) for g, sizes in zip(grids, blueprint.head_format.anchors, strict=True) for a in sizes
+    ]
     ratios = [(sides / torch.tensor(anchor)).log().abs().max().exp() for _, anchor in anchors]
-    reach, before = REACH[blueprint.decoding], 0
+    reach, before = blueprint.head_format.reach, 0
     for (grid, _), ratio in zip(anchors, ratios, strict=True):
         for row, column in product(range(grid), repeat=2):
             near, far = sorted(abs(v * grid / SIZE - c - 0.5) for v, c in ((x, column), (y, row)))
@@ -35,21 +36,29 @@ def learners(box, grids, blueprint):
 def test_the_loss_is_that_of_the_decoded_candidates(architecture, seed, count):
     torch.manual_seed(seed)
     blueprint = architecture(["a", "b", "c"], SIZE)
-    shapes = blueprint.graph.shapes(SIZE, SIZE)
-    heads = [torch.randn(2, *shapes[head.name]) for head in blueprint.graph.heads]
+    form, values = blueprint.head_format, blueprint.graph.values
+    heads = [torch.randn(2, *values[head.name].shape) for head in blueprint.graph.heads]
     corners, labels = 48 * torch.rand(count, 2), torch.randint(2, (count, 2))
     objects = torch.column_stack([labels, corners, corners + 4 + 44 * torch.rand(count, 2)])
     found = torch.stack(
-        [torch.from_numpy(decode([head[i].numpy() for head in heads], blueprint)) for i in range(2)]
+        [torch.from_numpy(form.decode([head[i].numpy() for head in heads], SIZE)) for i in range(2)]
     )
 
-    misfits, wanted = [], torch.zeros(found.shape[:2])
-    for image, truth in zip(labels[:, 0], objects[:, 2:], strict=True):
+    misfits, surprise, wanted = [], 0.0, torch.zeros(found.shape[:2])
+    for (image, category), truth in zip(labels, objects[:, 2:], strict=True):
         for number in learners(truth, [head.shape[3] for head in heads], blueprint):
             box = box_convert(found[image, number, :4], "cxcywh", "xyxy")
             misfits.append(complete_box_iou_loss(box, truth).item())
             wanted[image, number] = max(wanted[image, number], 1 - misfits[-1])
+            chances = found[image, number, 5:].double()
+            others = (
+                0
+                if architecture is yolo_lite
+                else (1 - chances).log().sum() - (1 - chances[category]).log()
+            )
+            surprise -= (chances[category].log() + others).item()
     presence = F.binary_cross_entropy(found[..., 4], wanted, reduction="sum").item()
-    losses, share = detection_loss(heads, objects, blueprint), 1 / max(2, len(misfits))
+    losses, share = form.loss(heads, objects, SIZE), 1 / max(2, len(misfits))
     assert losses["box"].item() == pytest.approx(BOX_WEIGHT * sum(misfits) * share, rel=1e-4)
     assert losses["objectness"].item() == pytest.approx(presence * share, rel=1e-4)
+    assert losses["class"].item() == pytest.approx(surprise * share, rel=1e-4)

@@ -12,17 +12,17 @@ import pytest
 import torch
 
 import neurodet
-from neurodet.backends import portable
+from neurodet.backends.arrays import torch_backend
+from neurodet.backends.arrays.numpy_backend import NumpyBackend
 from neurodet.backends.base import Job
-from neurodet.backends.reference import NumpyBackend
-from neurodet.graph.schedule import Schedule
+from neurodet.integer.schedules import Rate
 from neurodet.showcase.demo import CHECKPOINT
 from neurodet.training import cluster
 from tests.conftest import ROOT
 from tests.networks import assert_same, frames, random_network, random_pixels
 from tests.test_training import SMALL
 
-JOB = Job(random_network(0), Schedule("rate", 3), 32, 32)
+JOB = Job(random_network(0), Rate(3, 4), 32, 32)
 IMAGES = frames(random_pixels(0))
 
 
@@ -54,7 +54,7 @@ def test_a_locked_folder_is_not_taken_for_an_empty_one(locked, demo_net, scans, 
 def train_and_run_with_a_gpu_listed(scans, out):
     torch.cuda.device_count = lambda: 1
     assert neurodet.train(scans, out, epochs=1, **SMALL).exists()
-    assert_same(portable.TorchBackend(JOB).stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
+    assert_same(torch_backend.TorchBackend(JOB).stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
 
 
 def test_a_gpu_that_is_listed_but_unusable_leaves_the_work_to_the_cpu(scans, tmp_path):
@@ -68,21 +68,23 @@ def test_a_gpu_that_is_listed_but_unusable_leaves_the_work_to_the_cpu(scans, tmp
 
 
 def test_without_a_c_compiler_triton_gives_way_to_plain_pytorch(monkeypatch, capsys):
-    cuda = pytest.importorskip("neurodet.backends.cuda", reason="needs a GPU build of PyTorch")
+    cuda = pytest.importorskip(
+        "neurodet.backends.arrays.cuda", reason="needs a GPU build of PyTorch"
+    )
 
     def no_compiler(*arguments):
         raise RuntimeError("Failed to find C compiler. Please specify via CC environment variable.")
 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (9, 0))
     monkeypatch.setattr(cuda.CudaStepper, "_launch", no_compiler)
-    backend = portable.TorchBackend(JOB)
-    backend.stepper = portable.best_stepper(backend.part, backend.device)
+    backend = torch_backend.TorchBackend(JOB)
+    backend.stepper = torch_backend.best_stepper(backend.part, backend.device)
     assert_same(backend.stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))
     assert "plain PyTorch runs: Failed to find C compiler" in capsys.readouterr().err
 
 
 def test_the_callers_torch_modes_change_nothing():
-    backend = portable.TorchBackend(JOB)
+    backend = torch_backend.TorchBackend(JOB)
     for mode in (torch.inference_mode(), torch.autocast(backend.device), torch.enable_grad()):
         with mode:
             assert_same(backend.stream(IMAGES), NumpyBackend(JOB).stream(IMAGES))

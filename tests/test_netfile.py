@@ -14,9 +14,10 @@ import neurodet
 from neurodet.backends.lava import compat
 from neurodet.errors import NeurodetError
 from neurodet.files import Output
-from neurodet.netx.chip import cores
-from neurodet.netx.comparators import comparator_form
-from neurodet.netx.file import NETWORK, NetFile
+from neurodet.integer.file import NETWORK, NetFile
+from neurodet.targets.netx.comparators import comparator_form
+from neurodet.targets.netx.cores import cores
+from neurodet.targets.netx.file import NetxFile
 from tests.conftest import FIXTURES, ROOT
 from tests.networks import model_of, random_network, random_pixels
 
@@ -24,14 +25,15 @@ SOUND = model_of(random_network(1, chain=True)).file.content
 
 
 def written(network, path):
-    Output(path, NETWORK).write(NetFile.of(network, path).content)
+    Output(path, NETWORK).write(NetxFile.of(network, path).content)
     return path
 
 
 def test_a_network_survives_the_round_trip(tmp_path):
     network = random_network(5)
     read = NetFile.read(written(network, tmp_path / "a.net")).network
-    assert (read.blueprint, read.levels, read.gains) == (network.blueprint, 4, network.gains)
+    assert read.blueprint == network.blueprint
+    np.testing.assert_equal(read.weights, network.weights)
     for name, layer in {**network.neurons, **network.readouts}.items():
         np.testing.assert_equal(vars({**read.neurons, **read.readouts}[name]), vars(layer))
 

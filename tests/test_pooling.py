@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neurodet.models.pooling import halve
+from neurodet.nn.pooling import halve
 
 
 @given(st.integers(0, 10**6), st.integers(1, 70), st.integers(2, 8), st.sampled_from([0, 3]))

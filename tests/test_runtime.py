@@ -15,15 +15,17 @@ import pytest
 import torch
 
 from neurodet.backends.base import Job
+from neurodet.backends.circuit import fastest_stepper
 from neurodet.backends.lava.client import Worker
 from neurodet.backends.lava.specs import SpikingSpec, StockSpec
+from neurodet.detection.options import Netx, RunOptions
 from neurodet.errors import NeurodetError
-from neurodet.graph.schedule import Schedule
+from neurodet.integer.schedules import Graded
 from tests.conftest import ROOT
 from tests.networks import model_of, random_network, random_pixels
 
 NETWORK, PIXELS = random_network(11, 2, chain=True), random_pixels(0, 2)
-JOB = Job(NETWORK, Schedule("graded", 1), 32, 32)
+JOB = Job(NETWORK, Graded(1), 32, 32)
 FRAME = np.zeros((32, 32, 3), np.uint8)
 
 
@@ -50,7 +52,7 @@ def family(pid):
 
 @pytest.fixture
 def worker():
-    worker = Worker(SpikingSpec(JOB, 2))
+    worker = Worker(SpikingSpec(JOB, 2, fastest_stepper))
     assert len(list(worker.exchange([FRAME]))) == 1
     members = family(worker.process.pid)
     assert len(members) >= 5
@@ -84,11 +86,7 @@ class Unbuildable:
 def test_an_exception_in_a_stock_graph_arrives_too():
     layers = model_of(NETWORK).file.form.layers
     with pytest.raises(NeurodetError, match="Mismatch"):
-        list(
-            Worker(StockSpec(layers, {"head": len(layers) - 1}, False, False)).exchange(
-                [FRAME[:5]] * 9
-            )
-        )
+        list(Worker(StockSpec(layers, {"head": len(layers) - 1}, Netx())).exchange([FRAME[:5]] * 9))
 
 
 def test_a_failure_to_build_is_reported():
@@ -170,7 +168,7 @@ def test_a_fork_starts_its_own_backend_and_leaves_the_parents_alone(demo_net):
 
 def test_an_abandoned_stream_does_not_spoil_the_next():
     with model_of(NETWORK) as model:
-        stream = model.stream([FRAME] * 20, backend="lava")
+        stream = model.stream([FRAME] * 20, RunOptions.of("lava"))
         next(stream)
         np.testing.assert_array_equal(model.heads(PIXELS, backend="lava"), model.heads(PIXELS))
         stream.close()

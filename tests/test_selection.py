@@ -10,12 +10,13 @@ from PIL import Image
 from torchvision.ops import batched_nms, box_convert
 
 import neurodet
-from neurodet.detection.decode import decode
 from neurodet.detection.selection import Selection, select
-from neurodet.graph.architectures import ARCHITECTURES, Builder
+from neurodet.graph.architectures import ARCHITECTURES
+from neurodet.graph.builder import Builder
 from neurodet.graph.nodes import IMAGE
-from neurodet.models.detector import Detector
-from neurodet.models.runner import FloatModel
+from neurodet.heads.formats import Yolov7
+from neurodet.nn.detector import Detector
+from neurodet.nn.model import TorchModel
 from tests.datasets import write
 from tests.networks import blueprint_of
 
@@ -23,12 +24,14 @@ from tests.networks import blueprint_of
 @given(st.integers(0, 10**6), st.sampled_from(list(ARCHITECTURES)), st.sampled_from([7, None]))
 def test_selection_equals_torchvision(seed, architecture, most):
     rng, blueprint = np.random.default_rng(seed), ARCHITECTURES[architecture]("abc", 96)
-    shapes = blueprint.graph.shapes(96, 96)
-    heads = [rng.normal(size=shapes[h.name]).astype(np.float32) for h in blueprint.graph.heads]
+    values = blueprint.graph.values
+    heads = [
+        rng.normal(size=values[h.name].shape).astype(np.float32) for h in blueprint.graph.heads
+    ]
     selection = Selection(rng.uniform(0, 0.4), rng.uniform(0.1, 0.9), most, every_class=True)
     ours = select(heads, blueprint, selection)
 
-    rows = torch.from_numpy(decode(heads, blueprint))
+    rows = torch.from_numpy(blueprint.head_format.decode(heads, 96))
     scores, places = (rows[:, 4:5] * rows[:, 5:]).flatten().sort(descending=True, stable=True)
     places = places[scores > selection.confidence]
     corners = box_convert(rows[places // 3, :4].double(), "cxcywh", "xyxy")
@@ -41,10 +44,10 @@ def test_every_object_of_a_crowd_is_found_and_scored(tmp_path):
     # Each of 40x40 cells finds its own small box, whatever the image.
     net = Builder()
     net.head(net.conv(net.conv(IMAGE, 1, 1, 2), 1, 1, 2), 6)
-    detector = Detector(replace(blueprint_of(net.graph(), 160), anchors=(((3.0, 3.0),),)))
+    detector = Detector(replace(blueprint_of(net.graph(160)), head_format=Yolov7((((3.0, 3.0),),))))
     detector["head2"].assign(torch.zeros(6, 1, 1, 1), torch.tensor([0.0, 0, 0, 0, 9, 9]))
     Image.new("RGB", (160, 160)).save(tmp_path / "a.png")
-    model, centres = FloatModel(detector), (np.arange(40) + 0.5) / 40
+    model, centres = TorchModel(detector), (np.arange(40) + 0.5) / 40
     assert (
         len(model.detect(tmp_path)[0])
         == len(next(neurodet.run(model, tmp_path)).detections)

@@ -134,7 +134,7 @@ def test_no_class_is_held_out_whole_or_left_unvalidated():
 def test_a_resumed_run_validates_on_the_same_images(tmp_path, monkeypatch):
     def evaluate(model, dataset, collect):
         seen.append(knives(dataset))
-        return sound(model, dataset, collect)
+        return sound(model, dataset, collect=collect)
 
     data, out = write(tmp_path / "set", UNSPLIT["a flat folder"]), tmp_path / "run"
     seen, sound = [], folder.evaluate

@@ -12,18 +12,20 @@ import pytest
 import torch
 
 import neurodet
+from neurodet.conversion.calibration import sample_pixels
 from neurodet.data.discover import open_dataset
 from neurodet.errors import NeurodetError
 from neurodet.graph.architectures import yolo_lite, yolov7_tiny
-from neurodet.models import checkpoint
-from neurodet.models.loading import load_detector
+from neurodet.graph.nodes import AvgPool
+from neurodet.heads import anchor_loss
+from neurodet.importers.loading import load_detector
+from neurodet.nn import checkpoint
 from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import write_scans
-from neurodet.training import train as training
-from neurodet.training.anchors import sample_sizes
 from neurodet.training.augment import Augmenter, guess_style
 from neurodet.training.batches import Batches
-from neurodet.training.calibration import sample_pixels
+from neurodet.training.box_sizes import sample_sizes
+from neurodet.training.loop import Trainer
 from neurodet.training.start import fresh
 from tests.datasets import write
 from tests.networks import random_pixels
@@ -95,8 +97,8 @@ def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(scans, tmp_path, mo
         factor = float("nan") if (tmp_path / "last.pt").exists() else 1
         return {name: factor * value for name, value in sound(*arguments).items()}
 
-    sound = training.detection_loss
-    monkeypatch.setattr(training, "detection_loss", loss)
+    sound = anchor_loss.detection_loss
+    monkeypatch.setattr(anchor_loss, "detection_loss", loss)
     with pytest.raises(NeurodetError, match="not a number in epoch 2"):
         neurodet.train(scans, tmp_path, epochs=3, **SMALL)
     assert np.isfinite(neurodet.load(tmp_path / "last.pt").heads(random_pixels(0))[0]).all()
@@ -136,13 +138,22 @@ def test_starting_from_upstream_weights_remakes_the_heads(assets, scans, tmp_pat
 @pytest.mark.parametrize("architecture", [yolo_lite, yolov7_tiny])
 def test_convert_distils_without_labels(architecture, scans, tmp_path):
     torch.manual_seed(0)
-    checkpoint.save(fresh(architecture(["thing"], 64, 0.25)), source := tmp_path / "float.pt")
-    images = scans.parent / "train" / "images"
-    result = neurodet.convert(
-        source, images, tmp_path / "q.pt", levels=4, epochs=1, pool="avg", sparsity=0.1
-    )
-    net = neurodet.load(neurodet.export(result, tmp_path / "q.net").path)
-    assert net.levels == 4 and len(net.network.gains) >= 5
+    teacher, images = fresh(architecture(["thing"], 64, 0.25)), scans.parent / "train" / "images"
+    pixels = sample_pixels(open_dataset(images, labelled=False), teacher.blueprint)
+    with torch.no_grad():
+        for _ in range(100):  # for the statistics of its batch norms
+            teacher.train()(pixels)
+    checkpoint.save(teacher, source := tmp_path / "float.pt")
+    wanted = neurodet.load(source).heads(pixels.numpy())[0]
+
+    def error(epochs):
+        options = {"levels": 4, "pool": "avg", "sparsity": 0.1, "batch": 8}
+        result = neurodet.convert(source, images, tmp_path / "q.pt", epochs=epochs, **options)
+        net = neurodet.load(neurodet.export(result, tmp_path / "q.net").path)
+        assert net.levels == 4 and len(net.network.graph.all(AvgPool)) >= 5
+        return (net.heads(pixels.numpy())[0] - wanted).var((0, 2, 3)).sum()
+
+    assert error(20) < min(error(0), wanted.var((0, 2, 3)).sum())
     with pytest.raises(NeurodetError, match="input too"):
         neurodet.convert(source, images, source)
 
@@ -158,7 +169,7 @@ def test_a_stopped_conversion_goes_on_only_as_the_same_job(scans, tmp_path, monk
 
     whole, _ = convert("whole.pt")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("neurodet.training.convert.note", killed)
+        patch.setattr("neurodet.tasks.convert.note", killed)
         convert("cut.pt")
     (partial,) = tmp_path.glob("cut*")
     assert neurodet.load(partial).levels == 8
@@ -234,6 +245,14 @@ def test_two_processes_train_and_evaluate_together(scans, demo_net, tmp_path):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_uses_cuda(scans, tmp_path, capsys):
-    neurodet.train(scans, tmp_path, epochs=1, **SMALL)
-    assert "cuda" in capsys.readouterr().err
+def test_training_learns_on_cuda(scans, tmp_path, monkeypatch):
+    def step(trainer, *batch):
+        devices.update(parameter.device.type for parameter in trainer.detector.parameters())
+        return sound(trainer, *batch)
+
+    sound, devices = Trainer.step, set()
+    monkeypatch.setattr(Trainer, "step", step)
+    neurodet.train(scans, tmp_path, epochs=20, **SMALL)
+    first, *_, last = (float(row["box"]) for row in history(tmp_path))
+    assert devices == {"cuda"} and last < 0.8 * first
+    assert not any(tensor.is_cuda for tensor in weights(tmp_path / "last.pt").values())

@@ -1,7 +1,8 @@
 """`verify` passes a sound file, and catches each planted fault."""
 
 import shutil
-from dataclasses import replace
+import subprocess
+import sys
 
 import h5py
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import neurodet
 from neurodet.analysis import verification
 from neurodet.backends.brian import simulation
-from neurodet.backends.native import engine
+from tests.conftest import ROOT
 from tests.networks import model_of, random_network
 
 
@@ -51,17 +52,27 @@ def test_a_changed_stock_bias_is_caught_by_running_it(net):
     assert first.first.startswith("layer conv0, channel 0, row ")
 
 
-def test_a_kernel_that_the_engine_flips_is_caught(net, monkeypatch):
-    def flipped(part):
-        network = part.job.network
-        name, layer = next((n, v) for n, v in network.neurons.items() if v.weight.shape[2] > 1)
-        neurons = {**network.neurons, name: replace(layer, weight=layer.weight[..., ::-1])}
-        return plan(replace(part, job=replace(part.job, network=replace(network, neurons=neurons))))
-
-    plan = engine.Plan
-    monkeypatch.setattr(engine, "Plan", flipped)
-    rows = neurodet.verify(net, against="brian2,lava").rows
-    assert {row.against for row in rows if row.differing} == {"brian2", "lava"}
+@pytest.mark.parametrize(
+    ("file", "sound", "faulty"),
+    [
+        ("plan.py", "neurons.bias + neurons.threshold // 2", "neurons.bias"),
+        ("synapses.py", "weight.reshape(channels", "weight[..., ::-1].reshape(channels"),
+    ],
+)
+def test_a_bug_in_the_engines_source_is_caught_by_every_reference(
+    file, sound, faulty, net, tmp_path
+):
+    """The bug is in the source, so that Lava's worker would have it too."""
+    source = (
+        shutil.copytree(ROOT / "neurodet", tmp_path / "neurodet") / "backends" / "native" / file
+    )
+    assert sound in source.read_text()
+    source.write_text(source.read_text().replace(sound, faulty))
+    command = [sys.executable, "-m", "neurodet", "verify", net]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    rows = [line.split() for line in done.stdout.splitlines() if " conv" in line and "%" in line]
+    assert done.returncode == 1
+    assert {row[0] for row in rows if row[-1] != "0"} == {"brian2", "lava", "netx"}
 
 
 def test_a_hard_reset_is_caught(net, monkeypatch):

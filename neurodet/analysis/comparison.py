@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from neurodet.graph.nodes import Shape, channels_last
+from neurodet.graph.inference import Value
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Row:
         self,
         ours: np.ndarray,
         theirs: np.ndarray,
-        shape: Shape,
+        value: Value,
         image: int,
         which: np.ndarray | None = None,
     ) -> None:
@@ -37,7 +37,7 @@ class Row:
         self.differing += int(np.count_nonzero(wrong.any(0)))
         if self.differing and not self.first:
             step, n = np.unravel_index(wrong.argmax(), wrong.shape)
-            y, x, c = np.unravel_index(n if which is None else which[n], channels_last(shape))
+            y, x, c = np.unravel_index(n if which is None else which[n], value.channels_last)
             mine, other = (np.atleast_2d(values)[step, n] for values in (ours, theirs))
             when = f"step {step}" if ours.ndim == 2 else "summed over the frame"
             self.first = (

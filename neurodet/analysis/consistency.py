@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from neurodet.analysis.comparison import Row
-from neurodet.netx.comparators import comparator_form
-from neurodet.netx.file import DAMAGED, NetFile
+from neurodet.integer.file import DAMAGED
+from neurodet.targets.netx.comparators import comparator_form
+from neurodet.targets.netx.file import NetxFile
 
 
-def consistency(file: NetFile) -> list[Row]:
+def consistency(file: NetxFile) -> list[Row]:
     """For each node, the values in `/layer` against those that `/neurodet` implies."""
     rows: dict[str, Row] = {}
     expected = [layer.fields() for layer in comparator_form(file.network).layers]

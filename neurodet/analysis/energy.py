@@ -3,25 +3,27 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from neurodet.analysis.activity import Activity, measure
+from neurodet.analysis.activity import measure
 from neurodet.analysis.cost_table import read_prices
-from neurodet.analysis.operations import Work, comparator_work, effective_ops, schedule_work
 from neurodet.analysis.prices import PRICES, Prices
 from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
 from neurodet.data.dataset import Dataset
 from neurodet.data.discover import open_dataset
+from neurodet.detection.options import RunOptions
 from neurodet.errors import NeurodetError
-from neurodet.graph.network import Network
 from neurodet.graph.nodes import IMAGE
+from neurodet.integer.network import Network
+from neurodet.integer.schedules import SCHEDULES, Code, Exact, Graded, Rate
+from neurodet.integer.work import Activity, Work, effective_ops, schedule_work
 from neurodet.progress import track
-from neurodet.tasks.loading import ModelOrPath, spiking
+from neurodet.targets.netx.cost import comparator_work
+from neurodet.tasks.load import ModelOrPath, spiking
 
 NOTE = "Energy is modelled from counted operations and published costs. No hardware was measured."
 RATE_SHARE = 5
@@ -51,24 +53,24 @@ class Energy:
     prices: dict[str, Prices]
     unreadable: tuple[str, ...] = ()
 
-    @cached_property
+    @property
     def macs(self) -> dict[str, int]:
-        return self.network.graph.macs(self.network.blueprint.size, self.network.blueprint.size)
+        return self.network.graph.macs
 
     def ann(self, price: str, layer: str | None = None) -> float:
         """The dense network's picojoules."""
         names = [layer] if layer else list(self.macs)
-        activations = sum(self.forms["graded"].layers[name].updates for name in names)
+        activations = sum(self.forms[Graded.name].layers[name].updates for name in names)
         return self.prices[price].ann(sum(self.macs[name] for name in names), activations)
 
-    def ratios(self, form: str = "exact") -> dict[str, float]:
+    def ratios(self, form: str = Exact.name) -> dict[str, float]:
         """The dense network's energy over the spiking one's. Below 1, spikes lose."""
         work = self.forms[form].total
         return {
             name: self.ann(name) / max(p.spiking(work), 1e-9) for name, p in self.prices.items()
         }
 
-    def firing_rate(self, form: str = "exact") -> float:
+    def firing_rate(self, form: str = Exact.name) -> float:
         """Spikes per neuron and step, over all layers that spike."""
         layers = [
             work
@@ -82,7 +84,7 @@ class Energy:
 
         It is 0 where even a silent spiking network costs more.
         """
-        work, rates = self.forms["exact"].total, {}
+        work, rates = self.forms[Exact.name].total, {}
         for name, prices in self.prices.items():
             fixed = prices.spiking(Work(work.pixel_macs, updates=work.updates))
             room = max(0.0, self.ann(name) - fixed) / max(prices.spiking(work) - fixed, 1e-9)
@@ -92,17 +94,16 @@ class Energy:
     def layers(self) -> list[dict[str, Any]]:
         rows = []
         for conv in self.network.graph.convs:
-            name, first = conv.name, IMAGE in conv.sources
-            work = self.forms["exact"].layers[name]
-            rate = None if conv.is_head else work.spikes / work.updates
+            name, first = conv.layer, conv.source == IMAGE
+            work = self.forms[Exact.name].layers[name]
+            rate = None if name in self.network.readouts else work.spikes / work.updates
+            effective = 0 if first else effective_ops(self.network, self.activity.spikes, conv)
             rows.append(
                 {
                     "name": name,
                     "ann_macs": self.macs[name],
                     "synaptic_ops": work.binary_ops,
-                    "effective_ops": 0
-                    if first
-                    else effective_ops(self.network, self.activity.spikes, conv),
+                    "effective_ops": effective,
                     "neuron_updates": work.updates,
                     "firing_rate": rate,
                     "sparsity": None if rate is None else 1 - rate,
@@ -113,7 +114,7 @@ class Energy:
         return rows
 
     def to_json(self) -> dict[str, Any]:
-        work = self.forms["exact"].total
+        work = self.forms[Exact.name].total
         forms = {
             name: {"description": form.description, "images": form.images, **asdict(form.total)}
             | {"sparsity": 1 - self.firing_rate(name), "ratios": self.ratios(name)}
@@ -159,20 +160,17 @@ def energy_on(
     prices: dict[str, Prices] = PRICES,
 ) -> Energy:
     network, graph = detector.network, detector.network.graph
-    rate = detector.schedule("rate", steps)
+    rate = Rate.of(network.levels, steps)
     unreadable: dict[Path, str] = {}
     counts = measure(detector, _frames(detector, images, unreadable))
     sample = replace(images, samples=tuple(s for s in images.samples if s.image not in unreadable))
     if not steps:
         sample = sample.subset(math.ceil(len(sample) / RATE_SHARE / rate.steps))
-    rates = measure(detector, _frames(detector, sample, {}), "rate", rate.steps)
+    rates = measure(detector, _frames(detector, sample, {}), RunOptions(None, Rate, rate.steps))
+    codes = (kind.of(network.levels) for kind in SCHEDULES.values() if issubclass(kind, Code))
     forms = {
         timing.name: Form(timing.describe(graph), seen.frames, schedule_work(network, seen, timing))
-        for timing, seen in (
-            (detector.schedule("exact"), counts),
-            (detector.schedule("graded"), counts),
-            (rate, rates),
-        )
+        for timing, seen in (dict.fromkeys(codes, counts) | {rate: rates}).items()
     }
     stock = comparator_work(network, counts)
     forms["comparator"] = Form(

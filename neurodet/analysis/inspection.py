@@ -6,13 +6,13 @@ from typing import Any
 
 from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
-from neurodet.graph.nodes import Conv
-from neurodet.graph.schedule import SCHEDULES
-from neurodet.graph.targets import TARGETS
-from neurodet.netx.chip import Footprint, footprint
-from neurodet.netx.layers import depths
-from neurodet.netx.offload import cuts
-from neurodet.tasks.loading import ModelOrPath, opened
+from neurodet.graph import stored
+from neurodet.integer.schedules import SCHEDULES
+from neurodet.targets.netx.cores import Footprint, footprint
+from neurodet.targets.netx.layers import depths
+from neurodet.targets.netx.offload import cuts
+from neurodet.targets.netx.target import LOIHI
+from neurodet.tasks.load import ModelOrPath, opened
 
 NOTE = "Cores and chips are estimates. Nothing here has run on a Loihi chip."
 
@@ -22,21 +22,14 @@ def inspect(model: ModelOrPath) -> dict[str, Any]:
     """A description made of plain values, as `inspect --json` prints it."""
     detector = opened(model)
     blueprint, graph = detector.blueprint, detector.blueprint.graph
-    size = blueprint.size, blueprint.size
-    shapes, macs = graph.shapes(*size), graph.macs(*size)
-    layers = {
-        node.name: asdict(node) | {"shape": shapes[node.name], "macs": macs.get(node.name, 0)}
-        for node in graph.nodes
-    }
-    summary = {
-        "classes": blueprint.classes,
-        "size": blueprint.size,
-        "resize": blueprint.resize,
-        "decoding": blueprint.decoding,
-        "anchors": blueprint.anchors,
+    summary = stored.describe(blueprint)
+    layers = {record["name"]: record for record in summary.pop("graph")["nodes"]}
+    for name, row in layers.items():
+        row |= {"shape": graph.values[name].shape, "macs": graph.macs.get(name, 0)}
+    summary |= {
         "levels": detector.levels,
         "weights": graph.weights,
-        "macs": sum(macs.values()),
+        "macs": sum(graph.macs.values()),
         "chain": graph.is_chain,
     }
     if isinstance(detector, SpikingModel):
@@ -45,20 +38,20 @@ def inspect(model: ModelOrPath) -> dict[str, Any]:
 
 
 def _integer(model: SpikingModel, layers: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    network, form, widths = model.network, model.file.form, asdict(TARGETS["loihi"])
+    network, form, widths = model.network, model.file.form, LOIHI.widths
     sizes = [footprint(layer) for layer in form.layers]
     by_node: dict[str, Footprint] = defaultdict(Footprint)
     for layer, size in zip(form.layers, sizes, strict=True):
         by_node[layer.node] += size
     for name, row in layers.items():
-        ranges = network.ranges(node) if isinstance(node := network.graph[name], Conv) else {}
+        ranges = LOIHI.ranges(network, name)
         fits = all(reach <= widths[kind] for kind, reach in ranges.items())
         row |= {"ranges": ranges, "fits_loihi": fits} | asdict(by_node[name])
     totals = [sum(sizes[cut + 1 :], Footprint()) for cut in cuts(form.layers)]
     options = [asdict(total) | {"chips": total.chips} for total in totals]
-    schedules = {name: model.schedule(name) for name in SCHEDULES}
+    schedules = {name: kind.of(network.levels) for name, kind in SCHEDULES.items()}
     return {
-        "target": network.target,
+        "target": model.file.target.name,
         "schedules": {
             name: {"steps": timing.steps, "latency": timing.latency(network.graph)}
             for name, timing in schedules.items()

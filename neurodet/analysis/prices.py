@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from neurodet.analysis.operations import Work
+from neurodet.integer.work import Work
 
 FLOAT_MAC, FLOAT_ADD = 4.6, 0.9
 INT_MAC, INT_ADD = 0.3, 0.1

@@ -20,9 +20,11 @@ from neurodet.data.discover import open_dataset
 from neurodet.data.images import read_image
 from neurodet.detection.drawing import annotated
 from neurodet.detection.evaluation import evaluate
+from neurodet.detection.options import BackendChoice, Lava, Native, Numpy, RunOptions
 from neurodet.detection.sources import frames_of
 from neurodet.files import Kind, Output, claim
-from neurodet.tasks.loading import ModelOrPath, spiking
+from neurodet.integer.schedules import Exact, Graded, Rate, Schedule
+from neurodet.tasks.load import ModelOrPath, spiking
 
 PAGE = Kind("a neurodet report", (b"neurodet report</title>",), (".html", ".htm"))
 SAMPLES = 8
@@ -78,7 +80,7 @@ def report(
     spikes = detector.spikes(files[0])
     figures = {
         "exact": plots.raster(spikes),
-        "rate": plots.raster(detector.spikes(files[0], schedule="rate", steps=RASTER_STEPS)),
+        "rate": plots.raster(detector.spikes(files[0], schedule=Rate.name, steps=RASTER_STEPS)),
         "maps": plots.activity_maps(spikes),
         "rates": plots.layer_rates(costs),
         "energy": plots.layer_energy(costs),
@@ -124,17 +126,20 @@ def page_output(
 
 def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:
     frames, layers = list(frames_of(files, model.blueprint)), tuple(model.network.neurons)
-    runs, rows = [("numpy", "graded"), ("numpy", "rate")], []
+    runs: list[tuple[BackendChoice, type[Schedule]]] = [(Numpy(), Graded), (Numpy(), Rate)]
     if compat.installed():
-        runs += [("lava", "exact"), ("lava", "rate")]
+        runs += [(Lava(), Exact), (Lava(), Rate)]
+    rows = []
     for backend, schedule in runs:
         values = differing = 0
         with model:
-            both = (model.outputs(frames, b, schedule, probes=layers) for b in ("native", backend))
+            both = (
+                model.outputs(frames, RunOptions(b, schedule), layers) for b in (Native(), backend)
+            )
             for ours, theirs in zip(*both, strict=True):
                 values += sum(array.size for array in ours.values())
                 differing += sum(int(np.count_nonzero(ours[n] != theirs[n])) for n in ours)
-        rows.append(Agreement(backend, schedule, values, differing))
+        rows.append(Agreement(backend.name, schedule.name, values, differing))
     return rows
 
 

@@ -1,6 +1,7 @@
 """Proving the native engine's spikes equal to those of Brian2, Lava and stock NetX."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import batched, islice
 from pathlib import Path
@@ -15,18 +16,38 @@ from neurodet.backends.base import Job
 from neurodet.backends.lava import compat
 from neurodet.backends.model import SpikingModel
 from neurodet.data.listing import expand
+from neurodet.detection.options import Lava, Native, Netx, RunOptions
 from neurodet.detection.sources import frames_of
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import IMAGE, Conv
-from neurodet.netx.file import NETWORK, NetFile
+from neurodet.integer.file import NETWORK
+from neurodet.integer.schedules import SCHEDULES, Exact, Graded, Rate, Schedule
 from neurodet.progress import track
-from neurodet.tasks.loading import ModelOrPath, spiking
+from neurodet.targets.netx.file import NetxFile
+from neurodet.tasks.load import ModelOrPath, spiking
 
-SCHEDULES = {"brian2": ("exact", "rate"), "lava": ("exact", "graded", "rate"), "netx": ("graded",)}
 TILE_SYNAPSES = 3_000_000
 SAMPLE_SYNAPSES = 15_000_000
 """What Brian2 simulates of a whole network, unless it is to check every neuron."""
 BRIAN_IMAGES = 2
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Something that computes the network with none of the native engine's arithmetic."""
+
+    name: str
+    schedules: tuple[type[Schedule], ...]
+    backend: Lava | Netx | None = None
+    """None is Brian2, which is no backend."""
+    module: str | None = None
+    """The part of Lava that it needs."""
+
+
+BRIAN = Reference("brian2", (Exact, Rate))
+LAVA = Reference("lava", (*SCHEDULES.values(),), Lava(per_layer=True, reference=True), "lava.magma")
+NETX = Reference("netx", (Graded,), Netx(), "lava.lib.dl")
+REFERENCES = {reference.name: reference for reference in (BRIAN, LAVA, NETX)}
 
 
 @public
@@ -42,7 +63,7 @@ def verify(
     `against` defaults to all the references that are installed. `steps` is T for `rate`.
     """
     if isinstance(model, str | Path) and Path(model).suffix.lower() in NETWORK.suffixes:
-        model = SpikingModel(NetFile.read(Path(model)))  # unchecked, so as to find the damage
+        model = SpikingModel(NetxFile.read(Path(model)))  # unchecked, so as to find the damage
     detector, result = spiking(model), Verification()
     references = _references(against, result.notes)
     files = expand([images] if isinstance(images, str | Path) else images)
@@ -53,16 +74,16 @@ def verify(
     result.rows += consistency(detector.file)
     size, layers = detector.blueprint.size, tuple(detector.network.neurons)
     for reference in references:
-        for name in SCHEDULES[reference]:
-            schedule = detector.schedule(name, steps if name == "rate" else None)
+        for kind in reference.schedules:
+            schedule = kind.of(detector.network.levels, steps if kind is Rate else None)
             job = Job(detector.network, schedule, size, size, layers)
-            rows = {conv.name: Row(reference, name, conv.name) for conv in job.graph.convs}
-            if reference == "brian2":
-                _against_brian(detector, job, frames(), rows, every_neuron)
+            rows = {name: Row(reference.name, kind.name, name) for name in job.network.weights}
+            if reference.backend:
+                _against_lava(detector, job, frames, rows, reference.backend)
             else:
-                _against_lava(detector, job, frames, rows, reference)
+                _against_brian(detector, job, frames(), rows, every_neuron)
             for row in rows.values():
-                row.share = row.neurons / (count * np.prod(job.shapes[row.layer]).item())
+                row.share = row.neurons / (count * job.graph.values[row.layer].size)
             result.rows += rows.values()
     if any(row.share < 1 for row in result.rows):
         result.notes.append("Brian2 simulated a sample of each layer; --every-neuron checks all.")
@@ -72,28 +93,29 @@ def verify(
     return result
 
 
-def _references(against: Sequence[str] | str | None, notes: list[str]) -> Sequence[str]:
+def _references(against: Sequence[str] | str | None, notes: list[str]) -> list[Reference]:
     if against is None:
         if compat.installed("lava.lib.dl"):
-            return list(SCHEDULES)
+            return list(REFERENCES.values())
         notes.append(f"Lava is not installed, so it was left out; add it with: {compat.INSTALL}")
-        return ["brian2"]
+        return [BRIAN]
     names = [name.strip() for name in against.split(",")] if isinstance(against, str) else against
-    if unknown := [name for name in names if name not in list(SCHEDULES)]:
+    if unknown := [name for name in names if name not in list(REFERENCES)]:
         raise NeurodetError(
-            f"cannot verify against {unknown[0]!r}: choose from {', '.join(SCHEDULES)}"
+            f"cannot verify against {unknown[0]!r}: choose from {', '.join(REFERENCES)}"
         )
-    if set(names) - {"brian2"}:
-        compat.require("lava.lib.dl" if "netx" in names else "lava.magma")
-    return names
+    references = [REFERENCES[name] for name in names]
+    for module in filter(None, (reference.module for reference in references)):
+        compat.require(module)
+    return references
 
 
 def _run(
-    model: SpikingModel, job: Job, frames: Iterable[np.ndarray], **how: object
+    model: SpikingModel, job: Job, frames: Iterable[np.ndarray], backend: Native | Lava | Netx
 ) -> Iterator[dict[str, np.ndarray]]:
     """Each frame's outputs with the neurons along one axis."""
-    timing = {"schedule": job.schedule.name, "steps": job.schedule.steps}
-    for outputs in model.outputs(frames, probes=job.probes, **timing, **how):  # type: ignore[arg-type]
+    options = RunOptions(backend, type(job.schedule), job.schedule.steps)
+    for outputs in model.outputs(frames, options, job.probes):
         yield {name: values.reshape(*values.shape[:-3], -1) for name, values in outputs.items()}
 
 
@@ -102,18 +124,17 @@ def _against_lava(
     job: Job,
     frames: Callable[[], Iterable[np.ndarray]],
     rows: dict[str, Row],
-    backend: str,
+    backend: Lava | Netx,
 ) -> None:
-    options = {"per_layer": True} if backend == "lava" else {}
     pairs = zip(
-        _run(model, job, frames()),
-        _run(model, job, frames(), backend=backend, **options),
-        strict=True,
+        _run(model, job, frames(), Native()), _run(model, job, frames(), backend), strict=True
     )
     with model:
-        for image, (ours, theirs) in enumerate(track(pairs, f"{backend}, {job.schedule.name}")):
+        for image, (ours, theirs) in enumerate(
+            track(pairs, f"{backend.name}, {job.schedule.name}")
+        ):
             for name, row in rows.items():
-                row.add(ours[name], theirs[name], job.shapes[name], image)
+                row.add(ours[name], theirs[name], job.graph.values[name], image)
 
 
 def _against_brian(
@@ -123,21 +144,22 @@ def _against_brian(
     from neurodet.backends.brian.simulation import simulate
 
     for n, batch in enumerate(islice(batched(frames, BRIAN_IMAGES), None if every else 1)):
-        results = list(_run(model, job, batch))
+        results = list(_run(model, job, batch, Native()))
         ours = {name: np.stack([outputs[name] for outputs in results]) for name in job.outputs}
         given = {IMAGE: np.reshape(batch, (len(batch), -1))} | {n: ours[n] for n in job.probes}
-        tiles = [(conv.name, tile) for conv in job.graph.convs for tile in _tiles(job, conv, every)]
+        tiles = [
+            (conv.layer, tile) for conv in job.graph.convs for tile in _tiles(job, conv, every)
+        ]
         for name, tile in track(tiles, f"brian2, {job.schedule.name}"):
             inputs = {source: spikes for source, spikes in given.items() if source != name}
             for i, theirs in enumerate(simulate(job, {name: tile}, inputs)[name]):
-                rows[name].add(
-                    ours[name][i][..., tile], theirs, job.shapes[name], n * BRIAN_IMAGES + i, tile
-                )
+                image, value = n * BRIAN_IMAGES + i, job.graph.values[name]
+                rows[name].add(ours[name][i][..., tile], theirs, value, image, tile)
 
 
 def _tiles(job: Job, conv: Conv, every: bool) -> list[np.ndarray]:
     """Runs of a layer's neurons. A sample has all channels, at two corners and at random places."""
-    channels, height, width = job.shapes[conv.name]
+    channels, height, width = job.graph.values[conv.name].shape
     # Long frames cost memory for each neuron, whatever its synapses.
     cost = max(job.graph.fan_in(conv), 4 * job.schedule.steps)
     places = np.arange(height * width)

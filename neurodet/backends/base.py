@@ -9,9 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from neurodet import limits
-from neurodet.graph.network import Network
-from neurodet.graph.nodes import Graph, Shape
-from neurodet.graph.schedule import Schedule
+from neurodet.graph.graph import Graph
+from neurodet.graph.nodes import IntegerNode
+from neurodet.integer.network import Network
+from neurodet.integer.schedules import Schedule
 
 Outputs = dict[str, np.ndarray]
 """One frame's results: each head's integer `W·x` as [h, w, channels], and each probe's spikes."""
@@ -28,23 +29,17 @@ class Job:
     probes: tuple[str, ...] = ()
     """The nodes whose spikes are wanted too."""
     trains: bool = True
-    """Whether a probe, which must then be a conv, gives [steps, h, w, channels] or their sum."""
-
-    def __post_init__(self) -> None:
-        limits.check("the number of neurons at this input size", self.neurons, limits.NEURONS)
-        limits.check("the number of steps", self.schedule.steps, self.network.most_steps)
-
-    @property
-    def graph(self) -> Graph:
-        return self.network.graph
+    """Whether a probe, which must then be a neuron, gives [steps, h, w, channels] or their sum."""
 
     @cached_property
-    def shapes(self) -> dict[str, Shape]:
-        return self.graph.shapes(self.height, self.width)
+    def graph(self) -> Graph[IntegerNode]:
+        return self.network.graph.at(self.height, self.width)
 
     @property
     def neurons(self) -> int:
-        return sum(max(c, 16) * h * w for c, h, w in self.shapes.values())
+        """As memory holds them: in whole blocks of 16 channels."""
+        values = (value for value in self.graph.values.values() if not value.is_current)
+        return sum(max(value.channels, 16) * value.grid[0] * value.grid[1] for value in values)
 
     @cached_property
     def heads(self) -> tuple[str, ...]:
@@ -57,14 +52,18 @@ class Job:
     @property
     def lags(self) -> dict[str, int]:
         """How many frames late each output is, when the network really steps through time."""
-        exact = self.schedule.name == "exact"
-        return {name: self.graph.depths[name] * exact for name in self.outputs}
+        return {name: self.schedule.lag * self.graph.values[name].depth for name in self.outputs}
+
+    def check(self) -> None:
+        limits.check("the number of neurons at this input size", self.neurons, limits.NEURONS)
+        limits.check("the number of steps", self.schedule.steps, self.network.most_steps)
 
 
 class Backend(ABC):
     """Runs one job on any number of frames."""
 
     def __init__(self, job: Job) -> None:
+        job.check()
         self.job = job
 
     @abstractmethod
@@ -97,8 +96,3 @@ class Aligner:
             yield frame
         if frame is not None:
             yield from [np.zeros_like(frame)] * self.lag
-
-
-def trains_of(counts: np.ndarray, steps: int) -> np.ndarray:
-    """The `exact` schedule's spikes for these counts: a neuron fires in its first steps."""
-    return (counts > np.arange(steps, dtype=np.uint8).reshape(-1, 1, 1, 1)).view(np.uint8)

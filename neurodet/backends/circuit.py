@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from neurodet.backends.arrays import ArrayStepper
+from neurodet.backends.arrays.stepper import ArrayStepper
 from neurodet.backends.base import Job, Outputs
 from neurodet.backends.parts import Part
 from neurodet.graph.nodes import IMAGE
@@ -32,24 +32,20 @@ def fastest_stepper(part: Part) -> Stepper:
 class Circuit:
     def __init__(self, part: Part, stepper: Callable[[Part], Stepper]) -> None:
         self.part = part
-        inner = {source for source, _ in part.delayed.values()} - set(part.inputs)
-        self.stepper = stepper(
-            replace(
-                part,
-                inputs=part.inputs + tuple(part.delayed),
-                outputs=tuple(sorted(inner.union(part.outputs))),
-            )
-        )
+        # The stepper takes what leaves the delay lines, and gives what enters them.
+        early = {delay.source for delay in part.delays.values()} - set(part.inputs)
+        inputs, outputs = part.inputs + tuple(part.delays), tuple(sorted(early.union(part.outputs)))
+        self.stepper = stepper(replace(part, inputs=inputs, outputs=outputs))
         self.lines = {
-            name: deque([np.zeros(part.port_shape(name), np.uint8)] * steps)
-            for name, (_, steps) in part.delayed.items()
+            name: deque([np.zeros(part.value(name).channels_last, np.uint8)] * delay.steps)
+            for name, delay in part.delays.items()
         }
 
     def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> Outputs:
         late = {name: line.popleft() for name, line in self.lines.items()}
         values = {**inputs, **self.stepper.step(step, {**inputs, **late})}
-        for name, (source, _) in self.part.delayed.items():
-            self.lines[name].append(values[source])
+        for name, delay in self.part.delays.items():
+            self.lines[name].append(values[delay.source])
         return {name: values[name] for name in self.part.outputs if name in values}
 
     def steps(self, frame: np.ndarray) -> Iterator[Outputs]:
@@ -61,14 +57,15 @@ class Circuit:
 def gather(job: Job, steps: Iterable[Outputs]) -> Outputs:
     """One frame's outputs from those of its steps."""
     trains: dict[str, list[np.ndarray]] = {name: [] for name in job.probes}
+    sums: Outputs = {}
     wide = np.min_scalar_type(255 * job.schedule.steps)
     for outputs in steps:
-        for name, train in trains.items():
-            if train and not job.trains:
-                train[0] += outputs[name]
+        for name in job.probes:
+            if job.trains:
+                trains[name].append(outputs[name])
+            elif name in sums:
+                sums[name] += outputs[name]
             else:
-                train.append(
-                    outputs[name] if job.trains else outputs[name].astype(wide, copy=False)
-                )
-    probes = {name: np.stack(train) if job.trains else train[0] for name, train in trains.items()}
+                sums[name] = outputs[name].astype(wide, copy=False)
+    probes = {name: np.stack(train) for name, train in trains.items()} if job.trains else sums
     return {name: outputs[name] for name in job.heads} | probes

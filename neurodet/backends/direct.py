@@ -1,4 +1,4 @@
-"""What the backends share that need not step through `exact`, because they compute its counts."""
+"""What the backends share that need not step through a code, because they compute its counts."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -6,24 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from neurodet.backends.base import Backend, Job, Outputs, trains_of
+from neurodet.backends.base import Backend, Job, Outputs
 from neurodet.backends.parts import whole
-from neurodet.graph.schedule import Schedule
+from neurodet.integer.schedules import COUNTS, Code
 
 
 class DirectBackend(Backend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.shortcut = job.schedule.name == "exact"
-        self.part = whole(replace(job, schedule=Schedule("graded", 1)) if self.shortcut else job)
+        self.code = job.schedule if isinstance(job.schedule, Code) else None
+        self.part = whole(replace(job, schedule=COUNTS, trains=False) if self.code else job)
 
     @abstractmethod
     def compute(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
         """The outputs of `self.part` for each frame."""
 
     def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
-        job = self.job
         for outputs in self.compute(frames):
-            if self.shortcut and job.trains:
-                outputs |= {n: trains_of(outputs[n][0], job.schedule.steps) for n in job.probes}
+            if self.code and self.job.trains:
+                outputs |= {name: self.code.trains(outputs[name]) for name in self.job.probes}
             yield outputs

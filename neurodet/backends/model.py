@@ -2,113 +2,116 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from threading import Lock
-from typing import Any
 
 import numpy as np
 
-from neurodet.arguments import public
 from neurodet.backends.base import Backend, Job, Outputs
 from neurodet.backends.registry import is_native, start
 from neurodet.detection.model import Heads, Model
-from neurodet.detection.sources import Source, frames_of
-from neurodet.graph.network import Network
-from neurodet.graph.schedule import Schedule
-from neurodet.netx.file import NetFile
-from neurodet.netx.layers import depths
-from neurodet.netx.offload import offloaded
+from neurodet.detection.options import DEFAULTS, BackendChoice, Loihi, Netx, RunOptions
+from neurodet.integer.network import Network
+from neurodet.targets.netx.file import NetxFile
+from neurodet.targets.netx.layers import depths
+from neurodet.targets.netx.offload import offloaded
 from neurodet.text import count
 
-Running = dict[str, tuple[Any, Backend]]
-"""Backends by name, each with its settings."""
+
+@dataclass(frozen=True)
+class _Started:
+    choice: BackendChoice
+    backend: Backend
+
+
+@dataclass
+class _Shelf:
+    """One process's started backends, at most one of each name."""
+
+    lock: Lock = field(default_factory=Lock)
+    started: dict[str, _Started] = field(default_factory=dict)
 
 
 class SpikingModel(Model):
     """Backends start on first use and stay up until `close`, or until the settings change."""
 
-    def __init__(self, source: NetFile | Network) -> None:
-        if isinstance(source, NetFile):
+    def __init__(self, source: NetxFile | Network) -> None:
+        if isinstance(source, NetxFile):
             self.file, source = source, source.network
-        self.network = source
-        self.blueprint, self.levels = self.network.blueprint, self.network.levels
-        self._started: dict[int, tuple[Lock, Running]] = {}
+        self.network, self.blueprint = source, source.blueprint
+        self._shelves: dict[int, _Shelf] = {}
 
     @property
-    def _own(self) -> tuple[Lock, Running]:
-        """This process's backends, and the lock for starting one. A fork starts its own."""
-        return self._started.setdefault(os.getpid(), (Lock(), {}))
+    def _shelf(self) -> _Shelf:
+        """A fork starts its own backends."""
+        return self._shelves.setdefault(os.getpid(), _Shelf())
 
     @cached_property
-    def file(self) -> NetFile:
+    def file(self) -> NetxFile:
         """For a bare network, the stock layers are built only if something asks for them."""
-        return NetFile.of(self.network, Path("network.net"))
+        return NetxFile.of(self.network, Path("network.net"))
 
-    def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
-        network = self.network
-        share = self.schedule(how.get("schedule"), how.get("steps")).share(network.levels)
-        for outputs in self.outputs(frames, **how):
+    def stream(
+        self, frames: Iterable[np.ndarray], options: RunOptions = DEFAULTS
+    ) -> Iterator[Heads]:
+        network, share = self.network, options.schedule_for(self.network).share
+        for outputs in self.outputs(frames, options):
             yield [network.finish(h.name, outputs[h.name], share) for h in network.graph.heads]
 
-    @public
-    def spikes(self, image: Source, **how: Any) -> dict[str, np.ndarray]:
+    def trains(self, frame: np.ndarray, options: RunOptions) -> dict[str, np.ndarray]:
         layers = tuple(self.network.neurons)
-        (outputs,) = self.outputs(frames_of([image], self.blueprint), probes=layers, **how)
+        (outputs,) = self.outputs([frame], options, probes=layers)
         return {name: outputs[name].transpose(0, 3, 1, 2) for name in layers}
 
-    def schedule(self, name: str | None = None, steps: int | None = None) -> Schedule:
-        return Schedule.of(self.network.levels, name, steps)
-
-    def timing(
-        self, backend: str | None, schedule: str | None, steps: int | None, host_layers: int
-    ) -> str:
+    def timing(self, options: RunOptions) -> str:
         """How a backend spends its steps. Stock layers have a timing of their own."""
-        chosen = self.schedule(schedule, steps)
-        if backend not in ("netx", "loihi"):
-            return chosen.describe(self.network.graph)
-        latency = max(depths(offloaded(self.file.form.layers, host_layers)))
+        schedule = options.schedule_for(self.network)
+        if not isinstance(options.backend, Netx | Loihi):
+            return schedule.describe(self.network.graph)
+        latency = max(depths(offloaded(self.file.form.layers, options.backend.host_layers)))
         return f"stock NetX layers, 1 step a frame, a latency of {count(latency, 'step')}"
 
     def outputs(
         self,
         frames: Iterable[np.ndarray],
-        backend: str | None = None,
-        schedule: str | None = None,
-        steps: int | None = None,
+        options: RunOptions = DEFAULTS,
         probes: tuple[str, ...] = (),
         trains: bool = True,
-        **options: Any,
     ) -> Iterator[Outputs]:
-        """The integer results for each frame. `options` go to the backend."""
-        name, timing, frames = backend or "native", self.schedule(schedule, steps), iter(frames)
-        starting, shelf = self._own
+        """The integer results for each frame."""
+        choice, schedule = options.backend_or_default(), options.schedule_for(self.network)
+        frames = iter(frames)
         for first in islice(frames, 1):
-            settings: Any = (timing, *first.shape[:2], probes, trains), options
-            with starting:
-                key, running = shelf.pop(name, (None, None))
-                if running is None or key != settings:
-                    if running:
-                        running.close()
-                    running = start(
-                        name, Job(self.network, *settings[0]), lambda: self.file, **options
-                    )
-                # Other backends are off the shelf while in use, so that streams get one each.
-                if is_native(name):
-                    shelf[name] = settings, running
+            height, width, _ = first.shape
+            taken = self._take(choice, Job(self.network, schedule, height, width, probes, trains))
             try:
-                yield from running.stream(chain([first], frames))
+                yield from taken.backend.stream(chain([first], frames))
             except BaseException:
-                running.close()
+                taken.backend.close()
                 raise
-            if shelf.setdefault(name, (settings, running))[1] is not running:
-                running.close()
+            if self._shelf.started.setdefault(choice.name, taken) is not taken:
+                taken.backend.close()
 
-    def reentrant(self, **how: Any) -> bool:
-        return is_native(how.get("backend"))
+    def _take(self, choice: BackendChoice, job: Job) -> _Started:
+        """A backend for the job. It is off the shelf while in use, unless streams can share it."""
+        shelf = self._shelf
+        with shelf.lock:
+            taken = shelf.started.pop(choice.name, None)
+            if taken is None or (taken.choice, taken.backend.job) != (choice, job):
+                if taken:
+                    taken.backend.close()
+                taken = _Started(choice, start(choice, job, lambda: self.file))
+            if is_native(choice):
+                shelf.started[choice.name] = taken
+        return taken
+
+    def reentrant(self, options: RunOptions = DEFAULTS) -> bool:
+        return is_native(options.backend_or_default())
 
     def close(self) -> None:
-        _, shelf = self._own
-        while shelf:
-            shelf.popitem()[1][1].close()
+        while self._shelf.started:
+            _, started = self._shelf.started.popitem()
+            started.backend.close()

@@ -1,51 +1,40 @@
-"""The backends by name. Each is imported only when it is asked for."""
+"""From a choice of backend to a running one. Each is imported only when it is asked for."""
 
 from collections.abc import Callable
-from typing import Any
 
 from neurodet.backends.base import Backend, Job
 from neurodet.backends.native.isa import ISA
-from neurodet.errors import NeurodetError
-from neurodet.netx.file import NetFile
-
-BACKENDS = {
-    "native": (),
-    "lava": ("per_layer",),
-    "netx": ("host_layers", "stock_conv"),
-    "loihi": ("host_layers",),
-    "numpy": (),
-    "torch": (),
-}
-"""Each backend's options."""
+from neurodet.detection.options import BackendChoice, Lava, Loihi, Native, Netx, Numpy, Torch
+from neurodet.errors import unhandled
+from neurodet.targets.netx.file import NetxFile
 
 
-def is_native(name: str | None) -> bool:
+def is_native(choice: BackendChoice) -> bool:
     """Whether this choice runs our own kernels, which need AVX2."""
-    return name in (None, "native") and ISA is not None
+    return isinstance(choice, Native) and ISA is not None
 
 
-def start(name: str, job: Job, file: Callable[[], NetFile], **options: Any) -> Backend:
-    if name not in BACKENDS:
-        raise NeurodetError(f"the backend must be one of {', '.join(BACKENDS)}, not {name!r}")
-    options = {option: value for option, value in options.items() if value}
-    if unknown := set(options) - set(BACKENDS[name]):
-        raise NeurodetError(f"the {name} backend has no option `{unknown.pop()}`")
-    if name == "lava":
-        from neurodet.backends.lava.backend import LavaBackend
+def start(choice: BackendChoice, job: Job, file: Callable[[], NetxFile]) -> Backend:
+    match choice:
+        case Native() if is_native(choice):
+            from neurodet.backends.native.backend import NativeBackend
 
-        return LavaBackend(job, **options)
-    if name in ("netx", "loihi"):
-        from neurodet.backends.lava.backend import StockBackend
+            return NativeBackend(job)
+        case Native() | Torch():
+            from neurodet.backends.arrays.torch_backend import TorchBackend
 
-        return StockBackend(job, file(), chip=name == "loihi", **options)
-    if name == "numpy":
-        from neurodet.backends.reference import NumpyBackend
+            return TorchBackend(job)
+        case Numpy():
+            from neurodet.backends.arrays.numpy_backend import NumpyBackend
 
-        return NumpyBackend(job)
-    if is_native(name):
-        from neurodet.backends.native.engine import NativeBackend
+            return NumpyBackend(job)
+        case Lava():
+            from neurodet.backends.lava.backend import LavaBackend
 
-        return NativeBackend(job)
-    from neurodet.backends.portable import TorchBackend
+            return LavaBackend(job, choice)
+        case Netx() | Loihi():
+            from neurodet.backends.lava.backend import StockBackend
 
-    return TorchBackend(job)
+            return StockBackend(job, choice, file())
+        case _:
+            unhandled(choice, "the registry of backends")

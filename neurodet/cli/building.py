@@ -27,14 +27,14 @@ def train(
     pool: o.Pool = None,
     size: o.Size = None,
     width: Annotated[float | None, Option(help="A factor on every layer's channels.")] = None,
-    epochs: Annotated[int | None, Option(help="Passes over the data.  [default: 100]")] = None,
-    batch: o.Batch = None,
-    rate: o.Rate = None,
-    sparsity: o.Sparsity = None,
+    epochs: Annotated[int, Option(help="Passes over the data.")] = 100,
+    batch: o.Batch = 16,
+    rate: Annotated[float | None, Option(help="The learning rate.")] = None,
+    sparsity: o.Sparsity = 0.0,
     augment: Annotated[
         Literal["scan", "photo", "none"] | None, Option(help="By default, guessed from the images.")
     ] = None,
-    seed: o.Seed = None,
+    seed: o.Seed = 0,
     resume: Annotated[bool, Option("--resume", help="Go on from last.pt in --out.")] = False,
     cfg: o.Cfg = None,
     names: o.Names = None,
@@ -42,30 +42,68 @@ def train(
     force: o.Force = False,
 ) -> None:
     """Train a detector on labelled images."""
-    say(f"Wrote {neurodet.train(**o.given(**locals()))}")
+    best = neurodet.train(
+        data,
+        out,
+        model=model,
+        init=init,
+        teacher=teacher,
+        activation=activation,
+        levels=levels,
+        pool=pool,
+        size=size,
+        width=width,
+        epochs=epochs,
+        batch=batch,
+        rate=rate,
+        sparsity=sparsity,
+        augment=augment,
+        seed=seed,
+        resume=resume,
+        cfg=cfg,
+        names=names,
+        init_activation=init_activation,
+        force=force,
+    )
+    say(f"Wrote {best}")
 
 
 def convert(
     weights: Annotated[Path, Argument(help="A checkpoint, a YOLOv7 .pt or Darknet .weights.")],
     data: o.Images,
     out: Annotated[Path, Option("--out", "-o", help="The checkpoint to write.")],
-    levels: Annotated[int | None, Option(help="L, the most spikes a frame.  [default: 8]")] = None,
-    epochs: Annotated[
-        int | None, Option(help="Of distillation; 0 only calibrates.  [default: 40]")
-    ] = None,
+    levels: Annotated[int, Option(help="L, the most spikes a frame.")] = 8,
+    epochs: Annotated[int, Option(help="Of distillation; 0 only calibrates.")] = 40,
     pool: o.Pool = None,
     size: o.Size = None,
-    batch: o.Batch = None,
-    rate: o.Rate = None,
-    sparsity: o.Sparsity = None,
-    seed: o.Seed = None,
+    batch: o.Batch = 16,
+    rate: Annotated[float, Option(help="The learning rate.")] = 0.005,
+    sparsity: o.Sparsity = 0.0,
+    seed: o.Seed = 0,
     cfg: o.Cfg = None,
     names: o.Names = None,
     activation: o.Activation = None,
     force: o.ForceResult = False,
 ) -> None:
     """Turn a float detector into a QCFS one."""
-    say(f"Wrote {neurodet.convert(**o.given(**locals()))}")
+    written = neurodet.convert(
+        weights,
+        data,
+        out,
+        levels=levels,
+        epochs=epochs,
+        pool=pool,
+        size=size,
+        batch=batch,
+        rate=rate,
+        sparsity=sparsity,
+        seed=seed,
+        cfg=cfg,
+        names=names,
+        activation=activation,
+        force=force,
+    )
+    say(f"Wrote {written}")
 
 
 def export(
@@ -87,7 +125,18 @@ def export(
     force: o.ForceResult = False,
 ) -> None:
     """Quantize a checkpoint and write it as a NetX file."""
-    result = neurodet.export(**o.given(**locals()))
+    result = neurodet.export(
+        checkpoint,
+        out,
+        size=size,
+        target=target,
+        data=data,
+        levels=levels,
+        cfg=cfg,
+        names=names,
+        activation=activation,
+        force=force,
+    )
     say(f"Wrote {result.path} (L={result.levels}, for {target})")
     errors = ", ".join(f"{error:.1%} for {name}" for name, error in result.errors.items())
     say(f"Rounding changes the worst layer's weights by {errors}")

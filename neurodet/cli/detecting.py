@@ -1,7 +1,8 @@
 """The commands that use any model: run and eval."""
 
+from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -11,6 +12,11 @@ from neurodet.cli.printing import detections, fail_on, say, say_json, table
 from neurodet.data.listing import VIDEO_SUFFIXES
 from neurodet.errors import NeurodetError
 from neurodet.progress import note
+
+if TYPE_CHECKING:
+    from neurodet.detection.model import Model
+    from neurodet.tasks.run import Result
+    from neurodet.tasks.watch import Frame
 
 
 def run(
@@ -26,12 +32,10 @@ def run(
         Path | None, Option(help="A folder for annotated pictures, or a video to write.")
     ] = None,
     show: Annotated[bool, Option("--show", help="Show a video or camera in a window.")] = False,
-    confidence: Annotated[float | None, Option(help="The lowest score.  [default: 0.25]")] = None,
-    iou: Annotated[
-        float | None, Option(help="The overlap that suppresses a box.  [default: 0.45]")
-    ] = None,
+    confidence: Annotated[float, Option(help="The lowest score.")] = 0.25,
+    iou: Annotated[float, Option(help="The overlap that suppresses a box.")] = 0.45,
     per_layer: o.PerLayer = False,
-    host_layers: o.HostLayers = None,
+    host_layers: o.HostLayers = 0,
     json: o.Json = False,
     cfg: o.Cfg = None,
     names: o.Names = None,
@@ -40,25 +44,55 @@ def run(
     force: o.Force = False,
 ) -> None:
     """Detect objects in images, a video or a camera."""
-    how = o.execution(locals()) | o.given(save=save, confidence=confidence, iou=iou, force=force)
     live = [source for source in map(_live_source, sources) if source is not None]
     if (live or show) and not len(live) == len(sources) == 1:
         raise NeurodetError("give one video or camera on its own; only those can be shown")
     with neurodet.load(model, cfg, names, size=size, activation=activation) as detector:
-        _announce(detector, backend, schedule, steps, host_layers)
+        _announce(detector, backend, schedule, steps, per_layer, host_layers)
         if live:
-            _print_video(neurodet.watch(detector, live[0], show=show, **how), live[0], json)
-            return
-        results, problems = [], []
-        for result in neurodet.run(detector, sources, **how):
-            if result.error:
-                problems.append(result.error)
-            elif json:
-                results.append(result.to_json())
-            else:
-                detections(str(result.image), result.detections)
+            frames = neurodet.watch(
+                detector,
+                live[0],
+                save,
+                show,
+                confidence,
+                iou,
+                force=force,
+                backend=backend,
+                schedule=schedule,
+                steps=steps,
+                per_layer=per_layer,
+                host_layers=host_layers,
+            )
+            _print_video(frames, live[0], json)
+        else:
+            results = neurodet.run(
+                detector,
+                sources,
+                save,
+                confidence,
+                iou,
+                force=force,
+                backend=backend,
+                schedule=schedule,
+                steps=steps,
+                per_layer=per_layer,
+                host_layers=host_layers,
+            )
+            _print_images(results, json)
+
+
+def _print_images(results: Iterable[Result], json: bool) -> None:
+    found, problems = [], []
+    for result in results:
+        if result.error:
+            problems.append(result.error)
+        elif json:
+            found.append(result.to_json())
+        else:
+            detections(str(result.image), result.detections)
     if json:
-        say_json(results)
+        say_json(found)
     fail_on(problems)
 
 
@@ -69,8 +103,8 @@ def _live_source(path: Path) -> Path | int | None:
     return path if path.suffix.lower() in VIDEO_SUFFIXES and not path.is_dir() else None
 
 
-def _print_video(frames: Any, source: Path | int, json: bool) -> None:
-    from neurodet.tasks.running import Result
+def _print_video(frames: Generator[Frame], source: Path | int, json: bool) -> None:
+    from neurodet.tasks.run import Result
 
     results, rate, damage = [], 0.0, None
     try:
@@ -103,7 +137,7 @@ def evaluate(
     schedule: o.Schedule = None,
     steps: o.Steps = None,
     per_layer: o.PerLayer = False,
-    host_layers: o.HostLayers = None,
+    host_layers: o.HostLayers = 0,
     json: o.Json = False,
     cfg: o.Cfg = None,
     names: o.Names = None,
@@ -111,10 +145,18 @@ def evaluate(
     activation: o.Activation = None,
 ) -> None:
     """Score a model: mAP, precision, recall and F1."""
-    how = o.execution(locals())
     with neurodet.load(model, cfg, names, size=size, activation=activation) as detector:
-        _announce(detector, backend, schedule, steps, host_layers)
-        scores = neurodet.evaluate(detector, data, split, **how)
+        _announce(detector, backend, schedule, steps, per_layer, host_layers)
+        scores = neurodet.evaluate(
+            detector,
+            data,
+            split,
+            backend=backend,
+            schedule=schedule,
+            steps=steps,
+            per_layer=per_layer,
+            host_layers=host_layers,
+        )
     if json:
         say_json(scores.to_json())
     else:
@@ -128,11 +170,14 @@ def evaluate(
 
 
 def _announce(
-    detector: Any,
+    model: Model,
     backend: str | None,
     schedule: str | None,
     steps: int | None,
-    host_layers: int | None,
+    per_layer: bool,
+    host_layers: int,
 ) -> None:
-    if hasattr(detector, "timing"):
-        note(f"Schedule: {detector.timing(backend, schedule, steps, host_layers or 0)}")
+    from neurodet.detection.options import RunOptions
+
+    if timing := model.timing(RunOptions.of(backend, schedule, steps, per_layer, host_layers)):
+        note(f"Schedule: {timing}")

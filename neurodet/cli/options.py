@@ -1,7 +1,7 @@
-"""Arguments that several commands take. One left at None keeps the library's default."""
+"""Arguments that several commands take. Their defaults are the library's, by a test."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -44,27 +44,10 @@ Steps = Annotated[
     int | None, Option(help="T, the steps a frame of the rate schedule.  [default: L]")
 ]
 PerLayer = Annotated[bool, Option("--per-layer", help="With lava: one Process for each layer.")]
-HostLayers = Annotated[
-    int | None, Option(help="With netx or loihi: the first layers to run on the host.")
-]
+HostLayers = Annotated[int, Option(help="With netx or loihi: the first layers to run on the host.")]
 
 Size = Annotated[int | None, Option(help="The side of the square input, a multiple of 32.")]
 Pool = Annotated[Literal["max", "avg"] | None, Option(help="The kind of pooling.")]
-Batch = Annotated[int | None, Option(help="Images in a step.  [default: 16]")]
-Rate = Annotated[float | None, Option(help="The learning rate.")]
-Sparsity = Annotated[
-    float | None, Option(help="The penalty on synaptic operations; try 0.3 to 1.5.")
-]
-Seed = Annotated[int | None, Option(help="The random seed.  [default: 0]")]
-
-
-def given(**values: Any) -> dict[str, Any]:
-    return {
-        name: value for name, value in values.items() if value is not None and value is not False
-    }
-
-
-def execution(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of a command's arguments that say how a network runs."""
-    names = ("backend", "schedule", "steps", "per_layer", "host_layers")
-    return given(**{name: arguments[name] for name in names})
+Batch = Annotated[int, Option(help="Images in a step.")]
+Sparsity = Annotated[float, Option(help="The penalty on synaptic operations; try 0.3 to 1.5.")]
+Seed = Annotated[int, Option(help="The random seed.")]

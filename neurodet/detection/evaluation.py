@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from neurodet.data.dataset import Dataset, Label, Sample
 from neurodet.detection.metrics import Scores, score
 from neurodet.detection.model import Model
+from neurodet.detection.options import DEFAULTS, RunOptions
 from neurodet.detection.selection import Boxes, Selection
 from neurodet.errors import NeurodetError
 from neurodet.progress import track
@@ -16,12 +16,13 @@ COCO_BOXES = 100
 
 Outcome = tuple[Sample, Boxes] | str
 """A sample with its boxes, or why it could not be read."""
+Collect = Callable[[Model, tuple[Sample, ...], Selection, RunOptions], list[Outcome]]
 
 
 def outcomes(
-    model: Model, samples: tuple[Sample, ...], selection: Selection, **how: Any
+    model: Model, samples: tuple[Sample, ...], selection: Selection, options: RunOptions = DEFAULTS
 ) -> list[Outcome]:
-    results = model.find([sample.image for sample in samples], selection, **how)
+    results = model.find([sample.image for sample in samples], selection, options)
     return [
         str(found)
         if isinstance(found, NeurodetError)
@@ -31,11 +32,11 @@ def outcomes(
 
 
 def evaluate(
-    model: Model, dataset: Dataset, collect: Callable[..., list[Outcome]] = outcomes, **how: Any
+    model: Model, dataset: Dataset, options: RunOptions = DEFAULTS, collect: Collect = outcomes
 ) -> Scores:
     """Score a model. `collect` may spread the images over several processes."""
     dataset = dataset.renumbered(model.classes)
-    results = collect(model, dataset.samples, replace(SCORED, most=most_boxes(dataset)), **how)
+    results = collect(model, dataset.samples, replace(SCORED, most=most_boxes(dataset)), options)
     unreadable = tuple(result for result in results if isinstance(result, str))
     pairs = [result for result in results if not isinstance(result, str)]
     if not any(not label.ignored for sample, _ in pairs for label in sample.labels):

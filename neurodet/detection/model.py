@@ -12,9 +12,10 @@ import numpy as np
 
 from neurodet import limits
 from neurodet.arguments import public
+from neurodet.detection.options import DEFAULTS, RunOptions
 from neurodet.detection.resize import Placement, fit
 from neurodet.detection.selection import Boxes, Selection, select
-from neurodet.detection.sources import Source, as_array, deferred, each, snapshot
+from neurodet.detection.sources import Source, as_array, deferred, each, frames_of, snapshot
 from neurodet.errors import NeurodetError
 from neurodet.graph.blueprint import Blueprint
 from neurodet.threads import parallel_map, thread_count
@@ -49,17 +50,25 @@ class Found:
 
 
 class Model(ABC):
-    """A detector that is ready to run. `how` stands for `backend`, `schedule` and `steps`."""
+    """A detector that is ready to run."""
 
     blueprint: Blueprint
-    levels: int | None
-    """L, or None for a float detector."""
 
     @abstractmethod
-    def stream(self, frames: Iterable[np.ndarray], **how: Any) -> Iterator[Heads]:
+    def stream(
+        self, frames: Iterable[np.ndarray], options: RunOptions = DEFAULTS
+    ) -> Iterator[Heads]:
         """The heads for each uint8 [height, width, 3] frame, in order. Frames share one size."""
 
-    def reentrant(self, **how: Any) -> bool:
+    def trains(self, frame: np.ndarray, options: RunOptions) -> dict[str, np.ndarray]:
+        """What `spikes` gives, for a frame."""
+        raise NeurodetError("only a spiking network has spikes: make one with `neurodet export`")
+
+    def timing(self, options: RunOptions) -> str | None:
+        """How it spends its time steps, if it takes any."""
+        return None
+
+    def reentrant(self, options: RunOptions = DEFAULTS) -> bool:
         """Whether a short stream on each thread is as cheap as one long stream."""
         return False
 
@@ -76,9 +85,24 @@ class Model(ABC):
     def classes(self) -> tuple[str, ...]:
         return self.blueprint.classes
 
+    @property
+    def levels(self) -> int | None:
+        """L, or None for a float detector."""
+        return self.blueprint.levels
+
     @public
-    def heads(self, pixels: Any, **how: Any) -> list[np.ndarray]:
+    def heads(
+        self,
+        pixels: Any,
+        *,
+        backend: str | None = None,
+        schedule: str | None = None,
+        steps: int | None = None,
+        per_layer: bool = False,
+        host_layers: int = 0,
+    ) -> list[np.ndarray]:
         """From uint8 RGB [N, 3, H, W] to float32 [N, anchors·(5+classes), h, w], finest first."""
+        options = RunOptions.of(backend, schedule, steps, per_layer, host_layers)
         pixels = as_array(pixels)
         if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3:
             raise NeurodetError(
@@ -87,9 +111,9 @@ class Model(ABC):
         count, _, height, width = pixels.shape
         limits.check_side(height)
         limits.check_side(width)
-        shapes = self.blueprint.graph.shapes(height, width)
-        heads = [np.empty((count, *shapes[h.name]), np.float32) for h in self.blueprint.graph.heads]
-        for i, frame in enumerate(self.stream(pixels.transpose(0, 2, 3, 1), **how)):
+        graph = self.blueprint.graph.at(height, width)
+        heads = [np.empty((count, *graph.values[h.name].shape), np.float32) for h in graph.heads]
+        for i, frame in enumerate(self.stream(pixels.transpose(0, 2, 3, 1), options)):
             for head, values in zip(heads, frame, strict=True):
                 head[i] = values
         return heads
@@ -100,40 +124,61 @@ class Model(ABC):
         images: Source | Iterable[Source],
         confidence: float = Selection.confidence,
         iou: float = Selection.iou,
-        **how: Any,
+        *,
+        backend: str | None = None,
+        schedule: str | None = None,
+        steps: int | None = None,
+        per_layer: bool = False,
+        host_layers: int = 0,
     ) -> list[list[Detection]]:
         """The detections in each image, best first. A folder stands for its images."""
-        listed = (
-            list(each(images)) if isinstance(images, str | Path | list | tuple) else each(images)
-        )
+        options = RunOptions.of(backend, schedule, steps, per_layer, host_layers)
+        is_lazy = not isinstance(images, str | Path | list | tuple)
+        listed = each(images) if is_lazy else list(each(images))
         results = []
-        for found in self.find(listed, Selection(confidence, iou), **how):
+        for found in self.find(listed, Selection(confidence, iou), options):
             if isinstance(found, NeurodetError):
                 raise found
             results.append(self.named(found.boxes))
         return results
 
-    def spikes(self, image: Source, **how: Any) -> dict[str, np.ndarray]:
+    @public
+    def spikes(
+        self,
+        image: Source,
+        *,
+        backend: str | None = None,
+        schedule: str | None = None,
+        steps: int | None = None,
+        per_layer: bool = False,
+        host_layers: int = 0,
+    ) -> dict[str, np.ndarray]:
         """Each layer's spikes for one image, as uint8 [steps, channels, height, width]."""
-        raise NeurodetError("only a spiking network has spikes: make one with `neurodet export`")
+        options = RunOptions.of(backend, schedule, steps, per_layer, host_layers)
+        (frame,) = frames_of([image], self.blueprint)
+        return self.trains(frame, options)
 
     def find(
-        self, images: Iterable[Source], selection: Selection, **how: Any
+        self, images: Iterable[Source], selection: Selection, options: RunOptions = DEFAULTS
     ) -> Iterator[Found | NeurodetError]:
         """Stream results in order. An unreadable image gives its error, and the rest go on."""
         threads = thread_count()
-        if isinstance(images, Sequence) and len(images) >= RUN * threads and self.reentrant(**how):
+        if (
+            isinstance(images, Sequence)
+            and len(images) >= RUN * threads
+            and self.reentrant(options)
+        ):
             runs = parallel_map(
-                lambda run: list(self._found(list(self.fitted(run)), selection, how)),
+                lambda run: list(self._found(list(self.fitted(run)), selection, options)),
                 batched(images, RUN),
                 threads,
             )
             yield from chain.from_iterable(runs)
         else:
-            yield from self._found(self.fitted(images), selection, how)
+            yield from self._found(self.fitted(images), selection, options)
 
     def _found(
-        self, images: Iterable[Fitted | NeurodetError], selection: Selection, how: dict[str, Any]
+        self, images: Iterable[Fitted | NeurodetError], selection: Selection, options: RunOptions
     ) -> Iterator[Found | NeurodetError]:
         waiting: deque[Placement | NeurodetError] = deque()
 
@@ -145,7 +190,7 @@ class Model(ABC):
                     waiting.append(fitted[1])
                     yield fitted[0]
 
-        for heads in self.stream(frames(), **how):
+        for heads in self.stream(frames(), options):
             while isinstance(place := waiting.popleft(), NeurodetError):
                 yield place
             boxes = select(heads, self.blueprint, selection)

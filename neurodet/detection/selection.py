@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from neurodet.detection.decode import decode
 from neurodet.errors import NeurodetError
 from neurodet.graph.blueprint import Blueprint
 from neurodet.jit import cached_njit
@@ -31,7 +30,7 @@ class Selection:
     most: int | None = None
     """How many of the best to keep, if not all."""
     every_class: bool = False
-    """Let a YOLOv7 box count for each class above `confidence`, as a region box always does."""
+    """Let a box count for each class above `confidence`, whatever its head format does."""
 
     def __post_init__(self) -> None:
         if not (0 <= self.confidence <= 1 and 0 <= self.iou <= 1):
@@ -40,10 +39,10 @@ class Selection:
 
 def select(heads: Sequence[np.ndarray], blueprint: Blueprint, selection: Selection) -> Boxes:
     """One image's detections in input pixels."""
-    rows = decode(heads, blueprint, selection.confidence)
+    rows = blueprint.head_format.decode(heads, blueprint.size, selection.confidence)
     table = rows[:, 5:] * rows[:, 4:5]
     passing = table > selection.confidence
-    if blueprint.decoding == "yolov7" and not selection.every_class:
+    if blueprint.head_format.best_class_only and not selection.every_class:
         passing &= table == table.max(1, keepdims=True)
     places = np.flatnonzero(passing)
     scores = table.take(places)

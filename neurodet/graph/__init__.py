@@ -1,1 +1,1 @@
-"""What a detector is: its topology, how its heads are read, and its integer form."""
+"""What a detector computes, without its weights: operations, their graph, and passes over it."""

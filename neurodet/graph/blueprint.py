@@ -1,17 +1,15 @@
-"""Everything about a detector except its weights. It travels in checkpoints and exports."""
+"""Everything about a detector except its weights."""
 
-import math
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
-
-from pydantic import TypeAdapter
 
 from neurodet import limits
 from neurodet.errors import NeurodetError
-from neurodet.graph.nodes import Graph
+from neurodet.graph.graph import Graph
+from neurodet.graph.nodes import Activation, Node, Spike
+from neurodet.heads.format import HeadFormat
 
-Anchors = tuple[tuple[tuple[float, float], ...], ...]
-Decoding = Literal["region", "yolov7"]
 Resize = Literal["stretch", "letterbox"]
 FloatActivation = Literal["leaky", "relu", "silu"]
 
@@ -20,33 +18,38 @@ FloatActivation = Literal["leaky", "relu", "silu"]
 class Blueprint:
     graph: Graph
     classes: tuple[str, ...]
-    anchors: Anchors
-    """For each head, the (width, height) of its anchors in input pixels."""
-    size: int
-    """The side of the square input."""
-    decoding: Decoding
+    head_format: HeadFormat
     resize: Resize
 
     def __post_init__(self) -> None:
         limits.check_side(self.size)
-        if not self.classes or len(self.anchors) != len(self.graph.heads):
-            raise NeurodetError("a detector needs classes, and one set of anchors for each head")
-        for head, anchors in zip(self.graph.heads, self.anchors, strict=True):
-            if not all(0 < side < math.inf for anchor in anchors for side in anchor):
-                raise NeurodetError(f"head {head.name} has an anchor that is not positive")
-            if head.channels != len(anchors) * (5 + len(self.classes)):
+        wanted = self.head_format.channels(len(self.classes))
+        if not self.classes or len(wanted) != len(self.graph.heads):
+            raise NeurodetError("a detector needs classes, and as many heads as its format has")
+        for head, channels in zip(self.graph.heads, wanted, strict=True):
+            if head.channels != channels:
                 raise NeurodetError(
-                    f"head {head.name} has {head.channels} channels, which does not fit "
-                    f"{len(anchors)} anchors and {len(self.classes)} classes"
+                    f"head {head.name} has {head.channels} channels, where its anchors and "
+                    f"{len(self.classes)} classes need {channels}"
                 )
-        self.graph.shapes(self.size, self.size)
 
-    def to_json(self) -> str:
-        return _ADAPTER.dump_json(self).decode()
+    @property
+    def size(self) -> int:
+        """The side of the square input."""
+        return self.graph.input[1]
 
-    @staticmethod
-    def from_json(text: str | bytes) -> Blueprint:
-        return _ADAPTER.validate_json(text)
+    @property
+    def levels(self) -> int | None:
+        """L, the most that any neuron counts, or None for a float detector."""
+        return max((spike.levels for spike in self.graph.all(Spike)), default=None)
 
+    def at(self, size: int) -> Blueprint:
+        limits.check_side(size)
+        return replace(self, graph=self.graph.at(size, size))
 
-_ADAPTER = TypeAdapter(Blueprint)
+    def replacing(self, nodes: Iterable[Node]) -> Blueprint:
+        return replace(self, graph=self.graph.replacing(nodes))
+
+    def spiking(self, levels: int) -> Blueprint:
+        """With QCFS neurons in place of its activations."""
+        return self.replacing(Spike(a.name, a.sources, levels) for a in self.graph.all(Activation))

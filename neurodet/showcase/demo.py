@@ -9,9 +9,9 @@ from neurodet.backends.lava import compat
 from neurodet.files import claim
 from neurodet.progress import note
 from neurodet.showcase.scans import scan_outputs
-from neurodet.tasks.exporting import export, network_output
-from neurodet.tasks.loading import load
-from neurodet.tasks.running import Result, picture_outputs, run
+from neurodet.tasks.export import export, network_output
+from neurodet.tasks.load import load
+from neurodet.tasks.run import Result, picture_outputs, run
 
 CHECKPOINT = Path(__file__).with_name("synthetic-yolo-lite.pt")
 CAPTION = "Synthetic X-ray-like scans, drawn by a program"

@@ -1,1 +1,1 @@
-"""The Python twins of the commands that load, export, run and score a model."""
+"""The Python twins of the commands that make, load, run and score a model, a file for each."""

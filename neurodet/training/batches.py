@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from neurodet.models.runner import as_pixels
+from neurodet.nn.model import as_pixels
 from neurodet.training.augment import Augmenter
 
 Batch = tuple[Tensor, Tensor]

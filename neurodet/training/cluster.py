@@ -11,6 +11,7 @@ import torch.distributed as dist
 from neurodet.data.dataset import Sample
 from neurodet.detection.evaluation import Outcome, outcomes
 from neurodet.detection.model import Model
+from neurodet.detection.options import RunOptions
 from neurodet.detection.selection import Selection
 from neurodet.devices import usable_gpu
 
@@ -62,10 +63,12 @@ class Cluster:
                 tensor.copy_(mean.view(tensor.shape))
 
     def outcomes(
-        self, model: Model, samples: tuple[Sample, ...], selection: Selection, **how: Any
+        self, model: Model, samples: tuple[Sample, ...], selection: Selection, options: RunOptions
     ) -> list[Outcome]:
         """Each process runs a share of the samples, and all receive every result, in order."""
-        shares = [outcomes(model, samples[self.rank :: self.world], selection, **how)] * self.world
+        shares = [
+            outcomes(model, samples[self.rank :: self.world], selection, options)
+        ] * self.world
         if self.world > 1:
             dist.all_gather_object(shares, shares[0])
         return [shares[i % self.world][i // self.world] for i in range(len(samples))]

@@ -1,13 +1,11 @@
 """A loss that makes a QCFS detector follow the float one that it came from."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from neurodet.models.detector import Detector
+from neurodet.nn.detector import Detector
 from neurodet.training.features import currents, unexplained
 from neurodet.training.loop import Forward
-from neurodet.training.loss import class_loss, detection_loss
 from neurodet.training.optimizer import mixed_precision
 
 FEATURE_WEIGHT = 32.0
@@ -27,30 +25,12 @@ class Distillation:
             targets = teacher(pixels)
         with currents(self.student, lambda n, z, step: unexplained(z, step, wanted[n])) as errors:
             heads = forward(None)
+        blueprint = teacher.blueprint
         losses = {
-            "heads": self._heads(heads, targets),
+            "heads": blueprint.head_format.distance(heads, targets),
             "features": FEATURE_WEIGHT * torch.stack(list(errors.values())).mean(),
         }
         if self.labels:
-            parts = detection_loss(heads, objects, teacher.blueprint).values()
+            parts = blueprint.head_format.loss(heads, objects, blueprint.size).values()
             losses["labels"] = self.labels * torch.stack(list(parts)).sum()
         return losses
-
-    def _heads(self, heads: list[Tensor], targets: list[Tensor]) -> Tensor:
-        blueprint = self.teacher.blueprint
-        ours, theirs = (
-            torch.cat(
-                [h.permute(0, 2, 3, 1).reshape(-1, 5 + len(blueprint.classes)) for h in hs]
-            ).float()
-            for hs in (heads, targets)
-        )
-        interest = theirs[:, 4].sigmoid()
-        classes = (
-            theirs[:, 5:].softmax(1) if blueprint.decoding == "region" else theirs[:, 5:].sigmoid()
-        )
-        presence = F.binary_cross_entropy_with_logits(ours[:, 4], interest, reduction="sum")
-        detail = class_loss(ours[:, 5:], classes, blueprint)
-        detail = detail + F.smooth_l1_loss(
-            ours[:, :4], theirs[:, :4], reduction="none", beta=0.3
-        ).sum(1)
-        return (presence + interest @ detail) / interest.sum().clamp_min(len(heads[0]))

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from neurodet.models.detector import Detector
+from neurodet.nn.detector import Detector
 
 
 @contextmanager
@@ -19,11 +19,11 @@ def currents(
     found: dict[str, Tensor] = {}
 
     def keep(layer: Any, _: object, z: Tensor) -> None:
-        found[layer.node.name] = see(layer.node.name, z, layer.step.to(z.dtype))
+        found[layer.name] = see(layer.name, z, layer.step.to(z.dtype))
 
     with ExitStack() as hooks:
         for conv in detector.graph.convs[1:]:
-            hooks.enter_context(detector[conv.name].register_forward_hook(keep))
+            hooks.enter_context(detector[conv.layer].register_forward_hook(keep))
         yield found
 
 

@@ -12,8 +12,8 @@ from neurodet.data.dataset import Dataset
 from neurodet.detection.evaluation import evaluate
 from neurodet.errors import NeurodetError, reading
 from neurodet.files import Kind, Output, claim
-from neurodet.models import checkpoint
-from neurodet.models.runner import FloatModel
+from neurodet.nn import checkpoint
+from neurodet.nn.model import TorchModel
 from neurodet.progress import leading, note
 from neurodet.training.history import SCORES, Row, plot_history, write_history
 from neurodet.training.loop import Trainer
@@ -95,7 +95,9 @@ def run(
     for losses in trainer.epochs():
         row = {"epoch": trainer.epoch} | losses
         if (epochs - trainer.epoch) % max(1, epochs // MOST_EVALUATIONS) == 0:
-            scores = evaluate(FloatModel(trainer.average), validation, trainer.cluster.outcomes)
+            scores = evaluate(
+                TorchModel(trainer.average), validation, collect=trainer.cluster.outcomes
+            )
             if scores.unreadable:
                 raise NeurodetError(scores.unreadable[0])
             row |= {name: getattr(scores, name) for name in SCORES}

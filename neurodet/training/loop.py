@@ -13,7 +13,7 @@ from torch import Tensor
 
 from neurodet import limits
 from neurodet.errors import NeurodetError
-from neurodet.models.detector import Detector, Watcher
+from neurodet.nn.detector import Detector, Watcher
 from neurodet.progress import track
 from neurodet.training.augment import Augmenter
 from neurodet.training.batches import Batches
@@ -94,7 +94,7 @@ class Trainer:
         return {name: loss.item() for name, loss in losses.items()}
 
     def _losses(self, pixels: Tensor, objects: Tensor) -> dict[str, Tensor]:
-        load = SynapticLoad(self.detector.blueprint)
+        load = SynapticLoad(self.detector.graph)
         watchers: list[Watcher] = [load] if self.recipe.sparsity else []
 
         def forward(watch: Watcher | None) -> list[Tensor]:

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 
-from neurodet.models.detector import Detector
+from neurodet.nn.detector import Detector
 
 MOMENTUM = 0.9
 ADAM_SHARE = 0.5

@@ -1,37 +1,28 @@
 """A differentiable count of synaptic operations, to be added to a loss."""
 
+import math
+
 import torch
 from torch import Tensor
 
-from neurodet.graph.blueprint import Blueprint
-from neurodet.graph.nodes import IMAGE, Conv, Graph, Pool
+from neurodet.graph.graph import Graph
+from neurodet.graph.nodes import IMAGE, Conv
 
 
 class SynapticLoad:
     """Watches one forward pass. `total` is its synaptic operations per multiply-accumulate."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
-        self.graph = blueprint.graph
-        self.macs = sum(self.graph.macs(blueprint.size, blueprint.size).values())
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.macs = graph, sum(graph.macs.values())
         self.total = torch.zeros(())
 
     def __call__(self, conv: Conv, counts: Tensor, unit: Tensor) -> None:
-        if conv.sources[0] == IMAGE:
+        if conv.source == IMAGE:
             return
-        fan_out = conv.channels * conv.kernel**2 / conv.stride**2
-        gains = _spikes_per_unit(self.graph, conv.sources[0])
-        if set(gains) == {1}:
+        fan_out = conv.channels // conv.groups * conv.window.area / math.prod(conv.window.stride)
+        scale = self.graph.values[conv.source].scale
+        if (scale == 1).all():
             spikes = counts.sum().float()
-        else:
-            spikes = (counts.sum((0, 2, 3)) * unit.new_tensor(gains)).sum()
+        else:  # an average pool gives its mean here, and in integers sends a multiple of that
+            spikes = (counts.sum((0, 2, 3)) / unit.new_tensor(scale)).sum()
         self.total = self.total + spikes * (fan_out / self.macs / len(counts))
-
-
-def _spikes_per_unit(graph: Graph, name: str) -> list[int]:
-    """Per channel: an average pool emits a sum, of 4 counts or about `kernel` times their mean."""
-    gains = []
-    for part in graph.parts(name):
-        node = graph[part]
-        averages = isinstance(node, Pool) and node.kind == "avg"
-        gains += [max(4, node.kernel) if averages else 1] * graph.channels[part]  # type: ignore[union-attr]
-    return gains

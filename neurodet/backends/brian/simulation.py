@@ -13,7 +13,19 @@ import numpy as np
 
 from neurodet.backends.base import Job
 from neurodet.backends.brian.wiring import Projection, projections
-from neurodet.graph.nodes import IMAGE, Conv, Pool
+from neurodet.errors import cannot, unhandled
+from neurodet.graph.nodes import (
+    IMAGE,
+    AvgPool,
+    Concat,
+    Conv,
+    IntegerNode,
+    MaxPool,
+    Pool,
+    Spike,
+    Upsample,
+)
+from neurodet.integer.schedules import Exact, Graded, Rate
 
 DT = 1 * b2.ms
 VARIABLES = """
@@ -35,30 +47,30 @@ x = 0
 def simulate(
     job: Job, wanted: Mapping[str, np.ndarray], given: Mapping[str, np.ndarray]
 ) -> dict[str, np.ndarray]:
-    """Simulate the `wanted` neurons of some convs, and all that they depend on.
+    """Simulate the `wanted` neurons of some layers, and all that they depend on.
 
     `given` holds what is replayed instead: the pixels as [frames, pixels], and the spikes of any
-    convs as [frames, steps, neurons]. The results are spikes like those, or a head's sums.
+    layers as [frames, steps, neurons]. The results are spikes like those, or a head's sums.
     """
     graph, needed, wiring = job.graph, dict(wanted), {}
     for node in reversed(graph.nodes):
-        if node.name in needed and node.name not in given and isinstance(node, Conv | Pool):
-            wiring[node.name] = projections(job, node, needed[node.name])
-            for p in wiring[node.name]:
+        if node.layer in needed and node.layer not in given and isinstance(node, Conv | Pool):
+            wiring[node.layer] = projections(job, node, needed[node.layer])
+            for p in wiring[node.layer]:
                 needed[p.source] = np.union1d(needed.get(p.source, p.pre[:0]), p.pre)
-    # In `exact` a layer fires once all that it reads have finished.
-    wait = job.schedule.steps * (job.schedule.name == "exact")
-    onsets = graph.trace(
-        0, lambda n, ts: 0 if n.name in given else max(ts) + wait * (n.op == "conv")
-    )
+
+    def onset(node: IntegerNode, earlier: list[int]) -> int:
+        """The step of a period in which a node starts to send."""
+        waits = isinstance(node, Spike) and isinstance(job.schedule, Exact)
+        return 0 if node.name in given else max(earlier) + waits * job.schedule.steps
+
+    onsets = graph.trace(0, onset)
     circuit = _Circuit(job, needed, max(onsets[name] for name in wanted) + job.schedule.steps)
     for name in (name for name in (IMAGE, *graph.by_name) if name in needed):
         if name in given:
             circuit.replay(name, given[name][..., needed[name]])
-        elif isinstance(node := graph[name], Pool):
-            circuit.pool(node, wiring[name])
-        elif isinstance(node, Conv):
-            circuit.layer(node, wiring[name], onsets[name])
+        else:
+            circuit.add(graph[name], wiring[name], onsets[name])
     return circuit.run(wanted, onsets, len(next(iter(given.values()))))
 
 
@@ -76,38 +88,54 @@ class _Circuit:
         if name != IMAGE:
             feed[:, : values.shape[1]] = values
         else:
-            feed[:, : self.period if self.job.schedule.name == "rate" else 1] = values[:, None]
+            lit = self.period if isinstance(self.job.schedule, Rate) else 1
+            feed[:, :lit] = values[:, None]
         source = b2.TimedArray(feed.reshape(-1, feed.shape[2]), DT)
         self._group(name, "feed(t, i) > 0", "x = feed(t, i); count += x", feed=source)
 
-    def layer(self, conv: Conv, wiring: Sequence[Projection], onset: int) -> None:
-        network, schedule = self.job.network, self.job.schedule
-        if conv.is_head:
-            self._connect(self._group(conv.name, "False", "x = 0"), wiring, "v_post += w * x_pre")
-            return
-        firing = f"v >= theta and step >= {onset} and step < {onset + schedule.steps}"
-        group = self._group(conv.name, firing, "v -= theta; x = 1; count += 1")
-        layer, channel = network.neurons[conv.name], self.neurons[conv.name] % conv.channels
-        scale = network.levels if schedule.name == "rate" else 1
-        bias, theta = (
-            layer.bias[channel].astype(float),
-            scale * layer.threshold[channel].astype(float),
-        )
-        group.theta, group.initial = theta, np.floor(theta / 2) + bias * (schedule.name == "exact")
-        group.drive = bias * (schedule.name == "rate")
-        self._connect(
-            group, wiring, f"v_post += {1 if IMAGE in conv.sources else scale} * w * x_pre"
-        )
+    def add(self, node: IntegerNode, wiring: Sequence[Projection], onset: int) -> None:
+        match node:
+            case Conv():  # a head, since any other is the synapses of its neuron
+                self._connect(
+                    self._group(node.name, "False", "x = 0"), wiring, "v_post += w * x_pre"
+                )
+            case Spike():
+                self._neurons(node, wiring, onset)
+            case AvgPool():
+                self._pool(node, wiring, f"floor({node.gain} * v / 64)", "v_post += x_pre")
+            case MaxPool() if all(isinstance(self.job.graph[p.source], Spike) for p in wiring):
+                # The general rule below, for binary spikes, in a form that Brian2 can vectorize.
+                rule = "x_post += int(count_pre > count_post)"
+                self._pool(node, wiring, "(count + int(x > 0))", rule)
+            case MaxPool():
+                self._pool(node, wiring, "v", "v_post = clip(count_pre, v_post, inf)")
+            case Upsample() | Concat():
+                raise cannot("a Brian2 group", node)  # synapses reach through these
+            case _:
+                unhandled(node, "Brian2")
 
-    def pool(self, pool: Pool, wiring: Sequence[Projection]) -> None:
-        network = self.job.network
-        if pool.kind == "avg":
-            level, rule = f"floor({network.gains[pool.name]} * v / 64)", "v_post += x_pre"
-        elif all(self.job.graph[p.source].op == "conv" for p in wiring):
-            # The general rule below, for binary spikes, in a form that Brian2 can vectorize.
-            level, rule = "(count + int(x > 0))", "x_post += int(count_pre > count_post)"
-        else:
-            level, rule = "v", "v_post = clip(count_pre, v_post, inf)"
+    def _neurons(self, spike: Spike, wiring: Sequence[Projection], onset: int) -> None:
+        graph, schedule = self.job.graph, self.job.schedule
+        firing = f"v >= theta and step >= {onset} and step < {onset + schedule.steps}"
+        group = self._group(spike.name, firing, "v -= theta; x = 1; count += 1")
+        stored = self.job.network.neurons[spike.layer]
+        channel = self.neurons[spike.name] % graph.values[spike.name].channels
+        bias, theta = stored.bias[channel].astype(float), stored.threshold[channel].astype(float)
+        match schedule:
+            case Exact():
+                group.theta, group.initial, gain = theta, np.floor(theta / 2) + bias, 1
+            case Rate():
+                theta = spike.levels * theta
+                group.theta, group.initial, group.drive = theta, np.floor(theta / 2), bias
+                gain = 1 if graph[spike.source].source == IMAGE else spike.levels
+            case Graded():
+                raise cannot("Brian2", schedule)
+            case _:
+                unhandled(schedule, "Brian2")
+        self._connect(group, wiring, f"v_post += {gain} * w * x_pre")
+
+    def _pool(self, pool: Pool, wiring: Sequence[Projection], level: str, rule: str) -> None:
+        """A pool sends the rise in `level`, which `rule` keeps up to date."""
         group = self._group(pool.name, f"{level} > count", f"x = {level} - count; count += x")
         self._connect(group, wiring, rule)
 
@@ -123,15 +151,10 @@ class _Circuit:
         self.network.run(frames * self.period * DT, namespace={})
         results = {}
         for name, monitor in monitors.items():
-            values = getattr(monitor, monitor.record_variables[0])[:].T.reshape(
-                frames, self.period, -1
-            )
-            window = (
-                -1
-                if name in self.job.heads
-                else slice(onsets[name], onsets[name] + self.job.schedule.steps)
-            )
-            results[name] = values[:, window].astype(np.int64)
+            recorded = getattr(monitor, monitor.record_variables[0])[:]
+            values = recorded.T.reshape(frames, self.period, -1).astype(np.int64)
+            firing = slice(onsets[name], onsets[name] + self.job.schedule.steps)
+            results[name] = values[:, -1] if name in self.job.heads else values[:, firing]
         return results
 
     def _group(self, name: str, threshold: str, reset: str, **constants: Any) -> Any:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from neurodet.backends.base import Job
-from neurodet.graph.nodes import Concat, Conv, Pool, Upsample
+from neurodet.errors import unhandled
+from neurodet.graph.nodes import AvgPool, Concat, Conv, MaxPool, Pool, Spike, Upsample
 
 
 @dataclass(frozen=True)
@@ -19,33 +20,39 @@ class Projection:
 
 
 def projections(job: Job, node: Conv | Pool, neurons: np.ndarray) -> list[Projection]:
-    """The synapses onto some of a node's neurons, from the convs and pools that it reads."""
-    channels, _, width = job.shapes[node.name]
-    inputs, rows, columns = job.shapes[node.sources[0]]
+    """The synapses onto some of a node's outputs, from the neurons and pools that it reads."""
+    channels, _, width = job.graph.values[node.name].shape
+    inputs, rows, columns = job.graph.values[node.source].shape
     place, channel = np.divmod(neurons.astype(np.int32), channels)
     if isinstance(node, Conv):
-        kernels = job.network.weight(node)[channel]
+        kernels, groups = job.network.weights[node.layer][channel], node.groups
     else:
-        kernels = np.ones((len(neurons), 1, node.kernel, node.kernel), np.int8)
-    post, c, dy, dx = (index.astype(np.int32) for index in np.nonzero(kernels))
-    y = (place // width * node.stride - node.padding)[post] + dy
-    x = (place % width * node.stride - node.padding)[post] + dx
+        kernels, groups = np.ones((len(neurons), 1, *node.window.kernel), np.int8), channels
+    post, member, dy, dx = (index.astype(np.int32) for index in np.nonzero(kernels))
+    down, across = node.window.axes
+    y = (place // width * down.stride - down.before)[post] + dy * down.dilation
+    x = (place % width * across.stride - across.before)[post] + dx * across.dilation
+    group = channel[post] // (channels // groups)
+    c = group * (inputs // groups) + member
     inside = (y >= 0) & (y < rows) & (x >= 0) & (x < columns)
-    c = c if isinstance(node, Conv) else channel[post]
     synapses = np.array([y, x, c, post, kernels[kernels != 0]])[:, inside]
-    return list(_origins(job, node.sources[0], synapses))
+    return list(_origins(job, node.source, synapses))
 
 
 def _origins(job: Job, name: str, synapses: np.ndarray) -> Iterator[Projection]:
     """Follow synapses back through concats and upsampling, which have no neurons."""
-    node, (y, x, c, post, weight) = job.graph.by_name.get(name), synapses
-    if isinstance(node, Upsample):
-        yield from _origins(job, node.sources[0], np.array([y // 2, x // 2, c, post, weight]))
-    elif isinstance(node, Concat):
-        for source in node.sources:
-            own = (c >= 0) & (c < job.shapes[source][0])
-            yield from _origins(job, source, np.array([y, x, c, post, weight])[:, own])
-            c = c - job.shapes[source][0]
-    elif len(post):
-        channels, _, width = job.shapes[name]
-        yield Projection(name, (y * width + x) * channels + c, post, weight)
+    graph, (y, x, c, post, weight) = job.graph, synapses
+    match node := graph.by_name.get(name):
+        case Upsample():
+            yield from _origins(job, node.source, np.array([y // 2, x // 2, c, post, weight]))
+        case Concat():
+            for source in node.sources:
+                own = (c >= 0) & (c < graph.values[source].channels)
+                yield from _origins(job, source, np.array([y, x, c, post, weight])[:, own])
+                c = c - graph.values[source].channels
+        case None | Conv() | Spike() | MaxPool() | AvgPool():
+            channels, _, width = graph.values[name].shape
+            if len(post):
+                yield Projection(name, (y * width + x) * channels + c, post, weight)
+        case _:
+            unhandled(node, "Brian2")

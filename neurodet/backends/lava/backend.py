@@ -5,25 +5,31 @@ from itertools import chain, islice
 
 import numpy as np
 
-from neurodet.backends.base import Aligner, Backend, Job, Outputs, trains_of
+from neurodet.backends.arrays.stepper import ArrayStepper
+from neurodet.backends.base import Aligner, Backend, Job, Outputs
 from neurodet.backends.circuit import fastest_stepper
 from neurodet.backends.lava import compat
 from neurodet.backends.lava.client import Worker
 from neurodet.backends.lava.specs import SpikingSpec, StockSpec
 from neurodet.backends.parts import prefix
+from neurodet.detection.options import Lava, Loihi, Netx
 from neurodet.errors import NeurodetError
 from neurodet.graph.nodes import IMAGE
-from neurodet.netx.file import NetFile
-from neurodet.netx.layers import STATE_BITS, carriers, depths
-from neurodet.netx.offload import offloaded
+from neurodet.integer.schedules import Code
+from neurodet.targets.netx.file import NetxFile
+from neurodet.targets.netx.layers import STATE_BITS, carriers, depths
+from neurodet.targets.netx.offload import offloaded
+from neurodet.targets.netx.target import LOIHI
 from neurodet.threads import thread_count
 
 
 class LavaBackend(Backend):
-    def __init__(self, job: Job, per_layer: bool = False) -> None:
+    def __init__(self, job: Job, choice: Lava) -> None:
         super().__init__(job)
         compat.require()
-        self.worker = Worker(SpikingSpec(job, None if per_layer else max(2, thread_count())))
+        processes = None if choice.per_layer else max(2, thread_count())
+        stepper = ArrayStepper if choice.reference else fastest_stepper
+        self.worker = Worker(SpikingSpec(job, processes, stepper))
 
     def stream(self, frames: Iterable[np.ndarray]) -> Iterator[Outputs]:
         aligner = Aligner(self.job.lags)
@@ -34,38 +40,30 @@ class LavaBackend(Backend):
 
 
 class StockBackend(Backend):
-    """Runs the file's `/layer` part, one step to a frame.
+    """Runs the file's `/layer` part, one step to a frame."""
 
-    `host_layers` of the first layers run outside Lava. With `stock_conv` nothing is swapped, and
-    even the convolutions are Lava's own, which are very slow.
-    """
-
-    def __init__(
-        self,
-        job: Job,
-        file: NetFile,
-        chip: bool = False,
-        host_layers: int = 0,
-        stock_conv: bool = False,
-    ) -> None:
+    def __init__(self, job: Job, choice: Netx | Loihi, file: NetxFile) -> None:
         super().__init__(job)
-        size = job.network.blueprint.size
-        if job.schedule.name == "rate":
-            raise NeurodetError("stock NetX layers compute the counts, so they cannot run `rate`")
+        size, chip = job.network.blueprint.size, isinstance(choice, Loihi)
+        if not isinstance(job.schedule, Code):
+            raise NeurodetError(
+                f"stock NetX layers compute the counts, so they cannot run `{job.schedule.name}`"
+            )
+        self.code = job.schedule
         if (job.height, job.width) != (size, size):
             raise NeurodetError(
                 f"the file's stock layers take {size}x{size} inputs, not {job.height}x{job.width}: "
                 "export it again with --size"
             )
-        layers = offloaded(file.form.layers, host_layers)
-        if chip and job.network.target != "loihi":
+        layers = offloaded(file.form.layers, choice.host_layers)
+        if chip and file.target != LOIHI:
             raise NeurodetError(f"{file.path} may overflow a chip: export it with --target loihi")
         compat.require_loihi() if chip else compat.require("lava.lib.dl")
         held, depth = carriers(layers), depths(layers)
         self.taps = {name: held[name] for name in job.outputs}
         self.lags = {name: depth[index] for name, index in self.taps.items()}
-        self.spec, self.entry = StockSpec(layers, self.taps, chip, stock_conv), layers[0].node
-        self.host = fastest_stepper(prefix(job, self.entry)) if host_layers else None
+        self.spec, self.entry = StockSpec(layers, self.taps, choice), layers[0].node
+        self.host = fastest_stepper(prefix(job, self.entry)) if choice.host_layers else None
         self.limit = file.form.step_limit
         self.worker: Worker | None = None
         self.room = 0
@@ -92,11 +90,9 @@ class StockBackend(Backend):
             name: (outputs[name] - self.totals[name]) << spare >> spare for name in job.heads
         }
         self.totals = outputs
-        steps, spikes = job.schedule.steps, {name: outputs[name] for name in job.probes}
         if job.trains:
-            exact = job.schedule.name == "exact"
-            spikes = {name: trains_of(v, steps) if exact else v[None] for name, v in spikes.items()}
-        return changes | spikes
+            return changes | {name: self.code.trains(outputs[name]) for name in job.probes}
+        return changes | {name: outputs[name] for name in job.probes}
 
     def close(self) -> None:
         if self.worker:

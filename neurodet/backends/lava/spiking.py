@@ -11,18 +11,19 @@ import numpy as np
 from lava.magma.core.run_configs import Loihi2SimCfg
 
 from neurodet.backends.base import Job
-from neurodet.backends.circuit import Circuit, fastest_stepper, gather
+from neurodet.backends.circuit import Circuit, gather
 from neurodet.backends.lava.processes.stage import Ports, Stage
+from neurodet.backends.lava.specs import SpikingSpec
 from neurodet.backends.lava.worker import Pipes
-from neurodet.backends.parts import Part, split
-from neurodet.graph.nodes import IMAGE, channels_last
+from neurodet.backends.parts import split
+from neurodet.graph.nodes import IMAGE
 
 
-def spiking_graph(job: Job, processes: int | None, pipes: Pipes) -> tuple[Stage, Loihi2SimCfg]:
-    parts = split(job, processes)
+def spiking_graph(spec: SpikingSpec, pipes: Pipes) -> tuple[Stage, Loihi2SimCfg]:
+    job, parts = spec.job, split(spec.job, spec.processes)
     # One throwaway step loads the kernels once, before Lava forks.
-    blank = np.zeros((job.height, job.width, 3), np.uint8)
-    Circuit(parts[0], fastest_stepper).step(0, {IMAGE: blank})
+    blank = np.zeros(job.graph.values[IMAGE].channels_last, np.uint8)
+    Circuit(parts[0], spec.stepper).step(0, {IMAGE: blank})
 
     def feed(_: dict[str, Any], outputs: dict[str, Any]) -> None:
         outputs[IMAGE].send(pipes.frames.recv())
@@ -34,7 +35,7 @@ def spiking_graph(job: Job, processes: int | None, pipes: Pipes) -> tuple[Stage,
 
     stages = [
         Stage("source", {}, _ports(job, [IMAGE]), feed),
-        *map(_layers, parts),
+        *(_layers(Circuit(part, spec.stepper)) for part in parts),
         Stage("sink", _ports(job, job.outputs), {}, collect),
     ]
     senders = {name: port for stage in stages for name, port in stage.outputs.items()}
@@ -45,8 +46,8 @@ def spiking_graph(job: Job, processes: int | None, pipes: Pipes) -> tuple[Stage,
     return stages[0], Loihi2SimCfg(exception_proc_model_map=models)
 
 
-def _layers(part: Part) -> Stage:
-    job, circuit = part.job, Circuit(part, fastest_stepper)
+def _layers(circuit: Circuit) -> Stage:
+    part, job = circuit.part, circuit.part.job
 
     def frame(inputs: dict[str, Any], outputs: dict[str, Any]) -> None:
         for step in range(job.schedule.steps):
@@ -59,6 +60,6 @@ def _layers(part: Part) -> Stage:
 
 def _ports(job: Job, names: Iterable[str]) -> Ports:
     return {
-        name: (channels_last(job.shapes[name]), np.int32 if name in job.heads else np.uint8)
+        name: (job.graph.values[name].channels_last, np.int32 if name in job.heads else np.uint8)
         for name in names
     }

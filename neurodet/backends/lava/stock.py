@@ -11,13 +11,14 @@ from neurodet.backends.lava.processes.conv import FastConvModel
 from neurodet.backends.lava.processes.stage import Stage
 from neurodet.backends.lava.specs import StockSpec
 from neurodet.backends.lava.worker import Pipes
-from neurodet.netx.layers import StockLayer
+from neurodet.detection.options import Loihi
+from neurodet.targets.netx.layers import StockLayer
 
 GRADED_BITS = 16
 
 
 def stock_graph(spec: StockSpec, pipes: Pipes) -> tuple[Stage, Any]:
-    layers = spec.layers
+    layers, chip = spec.layers, isinstance(spec.choice, Loihi)
 
     def feed(_: dict[str, Any], outputs: dict[str, Any]) -> None:
         outputs["frame"].send(pipes.frames.recv().transpose(1, 0, 2))
@@ -31,12 +32,12 @@ def stock_graph(spec: StockSpec, pipes: Pipes) -> tuple[Stage, Any]:
     models: dict[Any, type] = {stage: stage.make_model(lockstep=True) for stage in (source, sink)}
 
     entry = source.outputs["frame"]
-    blocks, ports = wire(layers, _onto_chip(entry) if spec.chip else entry)
+    blocks, ports = wire(layers, _onto_chip(entry) if chip else entry)
     for name, index in spec.taps.items():
-        (_off_chip(blocks[index]) if spec.chip else ports[index]).connect(sink.inputs[name])
-    if spec.chip:
+        (_off_chip(blocks[index]) if chip else ports[index]).connect(sink.inputs[name])
+    if isinstance(spec.choice, Loihi):
         return source, Loihi2HwCfg(exception_proc_model_map=models)
-    models |= {} if spec.stock_conv else {Conv: FastConvModel}
+    models |= {} if spec.choice.stock_conv else {Conv: FastConvModel}
     return source, Loihi2SimCfg(select_tag="fixed_pt", exception_proc_model_map=models)
 
 

@@ -14,9 +14,10 @@ from types import SimpleNamespace
 from typing import Any, NoReturn, Protocol
 
 from neurodet.backends.lava.compat import import_lava
+from neurodet.backends.lava.specs import Hosting
 
 FOREVER = 2**30
-CHANNEL_SIZES = {"processes": 8, "threads": 2, "untouched": 2}
+CHANNEL_SIZES = {Hosting.PROCESSES: 8, Hosting.THREADS: 2, Hosting.UNTOUCHED: 2}
 """How many messages a port can be ahead. Only the first kind of graph is a pipeline."""
 
 
@@ -28,8 +29,7 @@ class Pipes:
 
 class Spec(Protocol):
     @property
-    def hosting(self) -> str:
-        """What Lava's Processes run in. Threads suit graphs of hundreds: a fork takes 20 MB."""
+    def hosting(self) -> Hosting: ...
 
     def build(self, pipes: Pipes) -> tuple[Any, Any]:
         """A Process of the graph, and the configuration to run it with."""
@@ -63,7 +63,7 @@ def main(*descriptors: int) -> NoReturn:
         spec: Spec = orders.recv()
         _guard(orders)
         os.register_at_fork(after_in_child=lambda: _guard(orders))
-        if spec.hosting == "threads":
+        if spec.hosting is Hosting.THREADS:
             threading.excepthook = lambda failure: fail(failure.exc_value)
         _start(spec, Pipes(frames, results), errors)
         children = {child.sentinel: child for child in multiprocessing.active_children()}
@@ -79,9 +79,9 @@ def _start(spec: Spec, pipes: Pipes, errors: Connection) -> None:
     from lava.magma.core.run_conditions import RunSteps
     from lava.magma.runtime.message_infrastructure import multiprocessing as messaging
 
-    if spec.hosting != "untouched":
+    if spec.hosting is not Hosting.UNTOUCHED:
         messaging.SharedMemoryManager = AnonymousMemory
-    if spec.hosting == "threads":
+    if spec.hosting is Hosting.THREADS:
         messaging.SystemProcess = threading.Thread
         sys.setswitchinterval(1)  # or hundreds of threads wake every 5 ms to ask for the GIL
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

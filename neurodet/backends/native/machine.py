@@ -9,8 +9,10 @@ import cv2
 import numpy as np
 
 from neurodet.backends.base import Outputs
-from neurodet.backends.native.kernels import DONE, Memory, execute
-from neurodet.backends.native.plan import Plan, Span, aligned, tile_count
+from neurodet.backends.native.interpreter import DONE, execute
+from neurodet.backends.native.layout import Span, aligned
+from neurodet.backends.native.operations import Memory
+from neurodet.backends.native.plan import Plan
 from neurodet.backends.native.simd import BLOCK, PIXELS
 from neurodet.graph.nodes import IMAGE
 
@@ -32,13 +34,12 @@ class Machine:
             aligned(plan.state_size, np.int32),
         )
         spiking = [name for name in plan.part.outputs if name not in plan.totals]
-        self.ports = [
-            {
-                name: [(self._cells(s, slot), s.channels) for s in plan.spans[name]]
-                for name in spiking
-            }
-            for slot in range(self.chunk)
-        ]
+        self.ports = [self._ports(spiking, slot) for slot in range(self.chunk)]
+
+    def _ports(self, names: list[str], slot: int) -> dict[str, list[tuple[np.ndarray, int]]]:
+        """For each output, a view of each of its spans, with the channels that it holds."""
+        spans = self.plan.spans
+        return {n: [(self._cells(span, slot), span.channels) for span in spans[n]] for n in names}
 
     def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> Outputs:
         """Take step number `step` of a frame. The image comes in the first, heads in the last."""
@@ -57,7 +58,7 @@ class Machine:
             yield from (self._read(step, step - start) for step in chunk)
 
     def _execute(self, start: int, stop: int, threads: int) -> None:
-        arguments = self.plan.ops, self.memory, np.zeros(2 * DONE, np.int64), start, stop
+        arguments = self.plan.operations, self.memory, np.zeros(2 * DONE, np.int64), start, stop
         for _ in range(threads - 1):
             _helpers(threads - 1, os.getpid()).submit(execute, *arguments)
         execute(*arguments)
@@ -88,11 +89,13 @@ class Machine:
         return self._planes(span, slot).view(CELL)[..., 0].transpose(1, 2, 0)
 
     def _total(self, name: str) -> np.ndarray:
-        channels, height, width = self.job.shapes[name]
-        pixels, blocks = tile_count(self.plan.spans[name][0].grid) * PIXELS, -(-channels // BLOCK)
-        sums = self.memory.state[self.plan.totals[name] :][: blocks * pixels * BLOCK]
-        cells = sums.view(f"V{4 * BLOCK}").reshape(blocks, pixels)[:, : height * width]
-        return cells.T.copy().view(np.int32).reshape(height, width, -1)[..., :channels]
+        """A head's sums as [height, width, channels]. Whole blocks move faster than numbers."""
+        (span,), start = self.plan.spans[name], self.plan.totals[name]
+        grid, places = span.grid, span.grid.tiles * PIXELS
+        sums = self.memory.state[start : start + span.blocks * places * BLOCK]
+        cells = sums.view(f"V{4 * BLOCK}").reshape(span.blocks, places)
+        by_pixel = cells[:, : grid.height * grid.width].T.copy().view(np.int32)
+        return by_pixel.reshape(grid.height, grid.width, -1)[..., : span.channels]
 
     def _planes(self, span: Span, slot: int) -> np.ndarray:
         """A view of a span without its border, [block, height, width, depth]."""

@@ -97,8 +97,9 @@ def dot(
         def add_tap(tap: Any, sums: list[Any]) -> Iterator[Any]:
             offset = builder.load(builder.gep(data, [builder.add(first_tap, tap)]))
             for total, cell, (_, block) in zip(sums, cells, like.cells, strict=True):
-                row = builder.add(builder.mul(count, intp(block)), tap)
-                row = builder.gep(data, [builder.add(first_weight, builder.mul(row, intp(BLOCK)))])
+                number = builder.add(builder.mul(count, intp(block)), tap)
+                index = builder.add(first_weight, builder.mul(number, intp(BLOCK)))
+                row = builder.gep(data, [index])
                 byte = builder.gep(builder.bitcast(cell, cgutils.voidptr_t), [offset])
                 quads = _splat(builder, _read(builder, byte, INT))
                 yield _products(builder, total, quads, _read(builder, row, VECTOR))

@@ -18,6 +18,7 @@ from neurodet.backends.base import Aligner, Job
 from neurodet.backends.circuit import Circuit, fastest_stepper
 from neurodet.backends.model import SpikingModel
 from neurodet.backends.parts import whole
+from neurodet.detection.options import RunOptions
 from neurodet.graph.nodes import IMAGE
 
 
@@ -33,11 +34,13 @@ class SpikingDetector(AbstractProcess):
         self, model: SpikingModel, schedule: str | None = None, steps: int | None = None
     ) -> None:
         size = model.blueprint.size
-        job = Job(model.network, model.schedule(schedule, steps), size, size)
+        timing = RunOptions.of(schedule=schedule, steps=steps).schedule_for(model.network)
+        job = Job(model.network, timing, size, size)
+        job.check()
         super().__init__(job=job)
         self.steps, self.latency = job.schedule.steps, job.schedule.latency(job.graph)
-        self.head_shapes = [job.shapes[name] for name in job.heads]
-        self.inp = InPort((3, size, size))
+        self.head_shapes = [job.graph.values[name].shape for name in job.heads]
+        self.inp = InPort(job.graph.input)
         self.out = OutPort((sum(map(math.prod, self.head_shapes)),))
 
     def heads(self, vector: np.ndarray) -> list[np.ndarray]:
@@ -57,14 +60,13 @@ class SpikingDetectorModel(PyLoihiProcessModel):
         super().__init__(proc_params)
         self.job = job = proc_params["job"]
         self.circuit, self.aligner = Circuit(whole(job), fastest_stepper), Aligner(job.lags)
-        self.result = np.zeros(sum(math.prod(job.shapes[name]) for name in job.heads), np.float32)
+        self.result = np.zeros(sum(job.graph.values[name].size for name in job.heads), np.float32)
 
     def run_spk(self) -> None:
         job, pixels = self.job, self.inp.recv()
         step = (self.time_step - 1) % job.schedule.steps
         inputs = {} if step else {IMAGE: pixels.clip(0, 255).astype(np.uint8).transpose(1, 2, 0)}
         if (outputs := self.circuit.step(step, inputs)) and (done := self.aligner.push(outputs)):
-            share = job.schedule.share(job.network.levels)
-            heads = [job.network.finish(name, done[name], share) for name in job.heads]
+            heads = [job.network.finish(name, done[name], job.schedule.share) for name in job.heads]
             self.result = np.concatenate([head.ravel() for head in heads])
         self.out.send(self.result)

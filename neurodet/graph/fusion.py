@@ -1,0 +1,60 @@
+"""The pass that joins each convolution with what follows it, for the fast engines and PyTorch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from neurodet.errors import unhandled
+from neurodet.graph.nodes import Activation, Conv, MaxPool, Neuron, Route, Spike
+from neurodet.graph.window import HALVING
+
+
+@dataclass(frozen=True)
+class Layer[N: Neuron]:
+    """A convolution with its neuron, or a head, which has none."""
+
+    conv: Conv
+    neuron: N | None = None
+    pool: MaxPool | None = None
+    """A 2x2 max-pool, taken of the currents: the largest current gives the largest output."""
+
+    @property
+    def name(self) -> str:
+        """That of its last node, whose output it gives."""
+        return (self.pool or self.neuron or self.conv).name
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.conv.sources
+
+
+def fuse[N: Neuron](
+    nodes: Sequence[Conv | N | Route], may_pool: Callable[[Layer[N]], bool]
+) -> list[Layer[N] | Route]:
+    """`may_pool` tells whether a layer may take in its pool, and never make its own output."""
+    reads = [source for node in nodes for source in node.sources]
+    steps: dict[str, Layer[N] | Route] = {}
+    for node in nodes:
+        before = steps.get(node.source)
+        match node:
+            case Conv():
+                steps[node.name] = Layer(node)
+            case Activation() | Spike():
+                assert isinstance(before, Layer)
+                del steps[before.name]
+                steps[node.name] = Layer(before.conv, node)
+            case MaxPool() if (
+                node.window == HALVING
+                and isinstance(before, Layer)
+                and before.pool is None
+                and before.neuron is not None
+                and before.neuron.never_falls
+                and reads.count(before.name) == 1
+                and may_pool(before)
+            ):
+                del steps[before.name]
+                steps[node.name] = Layer(before.conv, before.neuron, node)
+            case _ if isinstance(node, Route):
+                steps[node.name] = node
+            case _:
+                unhandled(node, "fusion")
+    return list(steps.values())

@@ -1,0 +1,1 @@
+"""The formats of a detector's heads: how each is laid out, decoded and trained."""

@@ -1,0 +1,1 @@
+"""The integer network, which is the single truth: its proof, schedules, work and file."""

@@ -1,0 +1,1 @@
+"""Float and QCFS detectors in PyTorch, and their checkpoint."""

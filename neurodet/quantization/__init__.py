@@ -1,1 +1,0 @@
-"""From a QCFS detector to the integer network."""

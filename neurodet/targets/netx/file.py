@@ -1,0 +1,60 @@
+"""A `.net` file with its `/layer` group: the stock layers that NetX loads."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from neurodet import limits
+from neurodet.errors import NeurodetError
+from neurodet.integer import hdf5
+from neurodet.integer.file import DAMAGED, NetFile, encode
+from neurodet.integer.network import Network
+from neurodet.targets.netx.comparators import Form, comparator_biases
+from neurodet.targets.netx.layers import StockLayer
+from neurodet.targets.netx.target import CPU, Target, target_named
+
+
+class NetxFile(NetFile):
+    @classmethod
+    def of(cls, network: Network, path: Path, target: Target = CPU, stamp: str = "") -> NetxFile:
+        form = target.lower(network)
+        notes = {"source": stamp} if stamp else {}
+        layers = {str(i): layer.fields() for i, layer in enumerate(form.layers)}
+        own = notes | {"target": target.name, "step_limit": form.step_limit}
+        return cls(path, encode(network, own, {"layer": layers}))
+
+    @cached_property
+    def target(self) -> Target:
+        with self.opened() as file:
+            return target_named(hdf5.value_of(file, "neurodet/target"))
+
+    @cached_property
+    def groups(self) -> list[dict[str, Any]]:
+        """The fields of each group in `/layer`, as stored."""
+        with self.opened() as file:
+            groups = hdf5.Reader(limits.FILE_BYTES).read(file["layer"])
+            return [groups[str(i)] for i in range(len(groups))]
+
+    @cached_property
+    def form(self) -> Form:
+        with self.opened() as file:
+            limit = int(hdf5.value_of(file, "neurodet/step_limit"))
+            return Form(list(map(StockLayer.from_fields, self.groups)), limit)
+
+    def check(self) -> None:
+        """Without a checksum, biases and thresholds can still be compared with `/layer`."""
+        super().check()
+        if self.is_sealed:
+            return
+        unseen = dict(self.network.neurons)
+        with self.opened() as file:
+            for group in (file["layer"][str(i)] for i in range(len(file["layer"]))):
+                name = hdf5.value_of(group, "node")
+                if "bias" in group and (neurons := unseen.pop(name, None)):
+                    biases = comparator_biases(neurons, self.network.levels)
+                    if not np.array_equal(biases.ravel(), hdf5.value_of(group, "bias")):
+                        raise NeurodetError(
+                            f"{self.path} contradicts itself in layer {name}. It {DAMAGED}"
+                        )
