@@ -51,8 +51,8 @@ class NetxFile(NetFile):
         unseen = dict(self.network.neurons)
         with self.opened() as file:
             for group in (file["layer"][str(i)] for i in range(len(file["layer"]))):
-                name = hdf5.value_of(group, "node")
-                if "bias" in group and (neurons := unseen.pop(name, None)):
+                if "bias" in group and (name := hdf5.value_of(group, "node")) in unseen:
+                    neurons = unseen.pop(name)
                     biases = comparator_biases(neurons, self.network.levels)
                     if not np.array_equal(biases.ravel(), hdf5.value_of(group, "bias")):
                         raise NeurodetError(
