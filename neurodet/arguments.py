@@ -9,7 +9,7 @@ from functools import wraps
 from numbers import Integral, Real
 from pathlib import Path
 from types import GeneratorType, NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Protocol, get_args, get_origin, runtime_checkable
 
 from neurodet.errors import NeurodetError, enough_memory
 
@@ -28,6 +28,13 @@ SYNONYMS = (
 """Our keywords, with what other tools call them."""
 ACCEPTED: dict[Any, Any] = {int: Integral, float: Real, Path: os.PathLike}
 WORDS = {NoneType: "None", bool: "True or False", int: "a whole number", float: "a number"}
+
+
+@runtime_checkable
+class TorchModule(Protocol):
+    """A `torch.nn.Module`, known without importing PyTorch."""
+
+    def named_modules(self) -> Any: ...
 
 
 def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:

@@ -19,9 +19,17 @@ class NeurodetError(Exception):
 def unsupported(cause: str) -> NeurodetError:
     """The refusal of a model, with the way on."""
     return NeurodetError(
-        f"{cause}. Only plain convolutions, pools, upsampling and concats import, as in "
-        "YOLOv7-tiny and YOLO-LITE: give such weights, or train one on your data with "
-        "`neurodet train --model yolov7-tiny`"
+        f"{cause}. What imports is convolutions, pointwise activations, pools, upsampling, adds, "
+        "slices, concats and attention: give a detector made of those, or train one on your data "
+        "with `neurodet train --model yolov7-tiny`"
+    )
+
+
+def not_plain(what: str) -> NeurodetError:
+    """The refusal of a network with signed staircases, with the way to the other kind."""
+    return NeurodetError(
+        f"{what} needs a plain network, whose neurons are all QCFS with the same levels: "
+        "make one with `neurodet convert --levels L`"
     )
 
 

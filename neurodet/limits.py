@@ -5,6 +5,9 @@ from neurodet.errors import NeurodetError
 IMAGE_PIXELS = 120_000_000
 INPUT_SIDE = 4096
 LEVELS = 63  # a 2x2 sum of counts has to fit a byte
+COUNT = 127  # of a signed staircase, either way
+INPUT_CHANNELS = 16
+FORMULA_TERMS = 256
 STEPS = 4096
 CLASSES = 100_000
 NODES = 1000

@@ -49,9 +49,11 @@ def stock_lava_step(network, frame):
     steps = fuse(network.graph.nodes, may_pool=lambda _: True)
     for layer in (step for step in steps if isinstance(step, Layer)):
         weight = (
-            network.weights[layer.conv.layer][:, :, ::-1, ::-1].transpose(0, 3, 2, 1).astype(int)
+            network.weights[layer.synapses.layer][:, :, ::-1, ::-1]
+            .transpose(0, 3, 2, 1)
+            .astype(int)
         )
-        geometry = {"padding": layer.conv.window.rows.before, "stride": 2 if layer.pool else 1}
+        geometry = {"padding": layer.synapses.window.rows.before, "stride": 2 if layer.pool else 1}
         conv = Conv(weight=weight, input_shape=port.shape, num_message_bits=8, **geometry)
         neurons = LIF(shape=conv.output_shape, du=4095, dv=0, vth=1000)
         port.connect(conv.s_in)
@@ -88,7 +90,7 @@ def training(data):
         augment = Augmenter(open_dataset(data), blueprint, "scan")
 
         def objective(forward, _, objects):
-            return blueprint.head_format.loss(forward(None), objects, blueprint.size)
+            return blueprint.head_format.loss(forward(None), objects, blueprint.size.width)
 
         trainer = Trainer(detector.train(), augment, objective, Recipe(1, 0.01))
         return timed(partial(trainer.step, *Batches(augment, 16, 0)[0], 0, 1000), 2).seconds
@@ -159,7 +161,14 @@ def commands(folder, data, split):
         "`eval`": ["eval", lite],
         "`energy`": ["energy", lite],
         "`report`": ["report", lite, "-o", folder / "report.html"],
-        "`convert`, 1 epoch,": ["convert", small, "--epochs=1", "-o", folder / "qcfs.pt"],
+        "`convert`, 1 epoch,": [
+            "convert",
+            small,
+            "--levels=8",
+            "--epochs=1",
+            "-o",
+            folder / "qcfs.pt",
+        ],
     }
     for (name, line), (n, subset) in product(uses.items(), sets.items()):
         lines[f"{name} YOLO-LITE, {n:,} images"] = [*line, "--data", subset]

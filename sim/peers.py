@@ -25,7 +25,7 @@ class FloatAnn(nn.Module):
     def __init__(self, detector):
         super().__init__()
         self.graph, self.convs, units = detector.graph, nn.ModuleDict(), detector.units()
-        for node in self.graph.convs:
+        for node in self.graph.weighted:
             self.convs[node.layer] = _conv(node, *detector[node.layer].affine(units[node.layer]))
 
     def forward(self, x):
@@ -35,7 +35,7 @@ class FloatAnn(nn.Module):
             if isinstance(node, Conv):
                 values[node.name] = self.convs[node.layer](inputs[0])
             elif isinstance(node, Activation):
-                values[node.name] = F.leaky_relu(inputs[0], node.slope, inplace=True)
+                values[node.name] = F.leaky_relu(inputs[0], node.formula.slope, inplace=True)
             else:
                 values[node.name] = route(node, inputs)
         return [values[head.name] for head in self.graph.heads]
@@ -102,7 +102,7 @@ def rate(network, steps, neurons, device="cpu", replayed=False):
     All steps of a layer go through one convolution, and the first layer's is computed once.
     """
     graph, levels, convs, fire, starts = network.graph, network.levels, {}, {}, {}
-    for node in graph.convs:
+    for node in graph.weighted:
         name, layer = node.layer, network.neurons.get(node.layer)
         weight = torch.tensor(network.weights[name]).float()
         if layer is None:

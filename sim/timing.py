@@ -77,9 +77,9 @@ def detectors(architecture, size):
     torch.manual_seed(0)
     floating = fresh(ARCHITECTURES[architecture]([str(i) for i in range(12)], size))
 
-    def normalize(conv, x, unit):
+    def normalize(conv, inputs, unit):
         if norm := floating[conv.layer].norm:
-            z = floating[conv.layer].unnormalized(x, unit, pool=False)
+            z = floating[conv.layer].unnormalized(inputs, unit, pool=False)
             norm.running_var, norm.running_mean = torch.var_mean(z, (0, 2, 3))
 
     with torch.no_grad():

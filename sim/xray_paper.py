@@ -105,7 +105,7 @@ def main(
         return neurodet.evaluate(model, data, split, **how).map50
 
     graph = spiking.blueprint.graph
-    first, last = [graph.convs[0].layer], [head.source for head in graph.heads]
+    first, last = [graph.weighted[0].layer], [head.source for head in graph.heads]
     variants = {
         "First only, passed on step by step": (first, {"wait": False}),
         "First only, summed first": (first, {}),

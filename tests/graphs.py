@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from neurodet.errors import NeurodetError
 from neurodet.graph.builder import Builder
+from neurodet.graph.formula import LINEAR
 from neurodet.graph.inference import infer, pixels
 from neurodet.graph.nodes import IMAGE, Activation, Spike
 from neurodet.graph.window import HALVING, Axis, Window
@@ -16,9 +17,11 @@ BRANCHING = (*CHAIN, "upsample", "concat")
 MOST_CHANNELS, LONGEST_SIDE = 80, 32
 
 
-def random_graph(rng, levels=4, chain=False, any_window=False):
-    """Without `any_window`, it has only the windows that files and NetX hold, and one group."""
-    sketch, kinds = Sketch(rng, levels, chain, any_window), CHAIN if chain else BRANCHING
+def random_graph(rng, levels=4, chain=False, any_window=False, signed=False):
+    """By default it has only what NetX holds. A signed one has attention, and no average pool."""
+    sketch, kinds = Sketch(rng, levels, chain, any_window, signed), CHAIN if chain else BRANCHING
+    kinds = (*kinds, "add", "slice") if any_window else kinds
+    kinds = [kind.replace("avg", "attention") for kind in kinds] if signed else kinds
     sketch.add("conv")
     sketch.add("halve")  # which makes room for an upsampling
     for kind in rng.permutation([*kinds, "conv", *rng.choice([*kinds, "halve"], rng.integers(4))]):
@@ -33,7 +36,8 @@ def random_graph(rng, levels=4, chain=False, any_window=False):
 
 
 class Sketch:
-    def __init__(self, rng, levels, chain, any_window):
+    def __init__(self, rng, levels, chain, any_window, signed):
+        self.pools = ["max", "max"] if signed else ["max", "max", "avg"]
         self.rng, self.levels, self.chain, self.any_window = rng, levels, chain, any_window
         self.net, self.values = Builder(), [{IMAGE: pixels((3, *size))} for size in SIZES]
 
@@ -54,7 +58,9 @@ class Sketch:
                 value = values[0][name]
                 if len(net.layers) == 1 and min(values[-1][name].grid) < 2:
                     continue  # which could not be halved
-                small = value.channels <= MOST_CHANNELS and max(value.grid) <= LONGEST_SIDE
+                small = (value.channels <= MOST_CHANNELS or attempt > 100) and max(
+                    value.grid
+                ) <= LONGEST_SIDE
                 if small and value.peak.max() <= 255:
                     self.net, self.values = net, values
                     return
@@ -70,10 +76,24 @@ class Sketch:
                 channels = groups * self.pick([1, 2] if groups > 2 else [1, 3, 6, 16, 20, 35])
                 return net.conv(x, channels, self.window([1, 3, 3, 5], dilated=True), groups=groups)
             case "halve":
-                return net.pool(layers[-1], self.pick(["max", "max", "avg"]), HALVING)
+                return net.pool(layers[-1], self.pick(self.pools), HALVING)
             case "max" | "avg":
                 window = self.window([2, 3, 5, 13]) if self.any_window else self.pick([2, 3, 5, 13])
                 return net.pool(x, kind, window)
+            case "add":
+                shapes = self.values[0]
+                alike = [name for name in layers if shapes[name].shape == shapes[x].shape]
+                fresh = net.conv(x, shapes[x].channels, self.pick([1, 3]))
+                return net.add(x, fresh, *[self.pick(alike)] * self.pick([0, 1]), formula=LINEAR)
+            case "slice":
+                count = self.values[0][x].channels
+                if self.rng.random() < 0.5:
+                    return net.slice(x, range(self.pick([0, 16, count // 2]), count))
+                return net.slice(x, self.rng.integers(count, size=self.pick([2, 19])).tolist())
+            case "attention":
+                heads, together = self.pick([1, 2]), net.conv(x, 14, 1, 2)
+                parts = (net.slice(together, range(*ends)) for ends in ((0, 4), (4, 8), (8, 14)))
+                return net.attention(*parts, heads=heads, formula=LINEAR)
             case "upsample":
                 return net.upsample(x)
             case "concat":

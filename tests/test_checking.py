@@ -31,7 +31,10 @@ def test_convert_prints_the_scores_that_eval_gives(cli, scans, tmp_path):
     )
     code, _, errors = cli(*line)
     printed = re.search(r"8 validation images: (\S+) for the source, (\S+) for the result", errors)
-    scores = [neurodet.evaluate(path, scans).map50 for path in (CHECKPOINT, tmp_path / "q.pt")]
+    scores = [
+        neurodet.evaluate(path, scans).map50
+        for path in (CHECKPOINT, neurodet.export(tmp_path / "q.pt", tmp_path / "q.net").path)
+    ]
     assert code == 0 and list(map(float, printed.groups())) == pytest.approx(scores, abs=1e-3)
 
 
@@ -45,9 +48,11 @@ def test_convert_prints_the_scores_that_eval_gives(cli, scans, tmp_path):
 )
 def test_images_that_show_nothing_do_not_calibrate(pixels, cause, tmp_path):
     with pytest.raises(NeurodetError, match=cause):
-        neurodet.convert(CHECKPOINT, four(tmp_path, pixels), tmp_path / "q.pt", epochs=0)
+        neurodet.convert(CHECKPOINT, four(tmp_path, pixels), tmp_path / "q.pt", levels=8, epochs=0)
     assert not (tmp_path / "q.pt").exists()
-    assert neurodet.convert(CHECKPOINT, tmp_path, tmp_path / "q.pt", epochs=0, force=True).exists()
+    assert neurodet.convert(
+        CHECKPOINT, tmp_path, tmp_path / "q.pt", levels=8, epochs=0, force=True
+    ).exists()
 
 
 @pytest.mark.parametrize("labels", [True, False])

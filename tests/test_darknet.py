@@ -69,7 +69,7 @@ def test_a_size_replaces_one_that_the_cfg_cannot_run_at(darknet, scans, tmp_path
     darknet.with_suffix(".cfg").write_text(CFG.replace("=64", "=90"))
     with pytest.raises(NeurodetError, match="90x90.*add --size 96"):
         neurodet.load(darknet)
-    result = neurodet.convert(darknet, scans, tmp_path / "q.pt", size=96, epochs=0)
+    result = neurodet.convert(darknet, scans, tmp_path / "q.pt", size=96, levels=8, epochs=0)
     assert neurodet.load(result).blueprint == expected.spiking(8)
 
 
@@ -87,15 +87,15 @@ def test_a_cfg_as_windows_saves_it(darknet):
     [
         ("filters=4", "filters=5", "belongs to another cfg"),
         ("filters=4", "filters=900000000", "number of weights"),
-        ("leaky", "mish", "mish"),
+        ("leaky", "hardtan", "hardtan"),
         ("filters=4", "filters=4\nflipped=1", "flipped=1"),
         ("filters=4", "filters=4\nantialiasing=1", "antialiasing=1"),
         ("filters=4", "filters=4\nstride_x=2", "stride_x=2"),
         ("filters=4", "filters=4\nnever_heard_of=1", "never_heard_of=1"),
-        ("size=2", "size=2\npadding=2", "padding=2"),
+        ("size=2", "size=2\npadding=4", "padding .2, 2, 2, 2."),
         ("size=2", "size=2\nantialiasing=1", "antialiasing=1"),
         ("num=1", "num=1\nbackground=1", "background=1"),
-        ("[maxpool]", "[shortcut]", "shortcut"),
+        ("[maxpool]", "[reorg]", "reorg"),
         ("classes=2", "classes=3", "7 channels"),
     ],
 )

@@ -1,6 +1,7 @@
 """Operation counts against a spike-by-spike count, and against NeuroBench."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ from neurobench.models import TorchModel
 from torch import nn
 
 import neurodet
-from neurodet.analysis.activity import measure
+from neurodet.analysis.prices import PRICES
+from neurodet.backends.activity import measure, measure_codes
 from neurodet.backends.model import SpikingModel
 from neurodet.data.listing import images_in
 from neurodet.detection.options import RunOptions
 from neurodet.detection.sources import frames_of
-from neurodet.graph.nodes import Conv, MaxPool, Spike
+from neurodet.graph.nodes import Add, Attention, Linear, MaxPool, Spike, Weighted
+from neurodet.integer.schedules import Exact, Graded
 from neurodet.integer.work import Work, schedule_work
 from neurodet.targets.netx.cost import comparator_work
 from tests.conftest import ROOT
@@ -34,24 +37,43 @@ def brute_force(events, window, rows, columns):
     return total
 
 
-@pytest.mark.parametrize("seed", [2, 5, 7])
-@pytest.mark.parametrize(("name", "steps"), [("exact", None), ("graded", None), ("rate", 9)])
-def test_counts_equal_a_brute_force_count(seed, name, steps):
-    model, images = (
-        SpikingModel(random_network(seed, any_window=True)),
-        frames(random_pixels(seed, 3)),
-    )
-    graph, options = model.network.graph, RunOptions.of(None, name, steps)
+@pytest.mark.parametrize(("seed", "signed"), [(2, False), (5, False), (7, True)])
+@pytest.mark.parametrize("name", ["exact", "binary", "graded", "rate"])
+def test_counts_equal_a_brute_force_count(seed, signed, name):
+    model = SpikingModel(random_network(seed, 6, signed and name != "rate", any_window=True))
+    graph, images = model.network.graph, frames(random_pixels(seed, 3))
+    options = RunOptions.of("numpy", name, 9 if name == "rate" else None)
     schedule = options.schedule_for(model.network)
-    work = schedule_work(model.network, measure(model, images, options), schedule)
-    probes = tuple(node.name for node in graph.nodes if not isinstance(node, Conv))
-    results = list(model.outputs(images, RunOptions.of("numpy", name, steps), probes, trains=False))
-    for conv in graph.convs[1:]:
-        events = np.stack([outputs[conv.source] for outputs in results])
+    work = schedule_work(model.network, measure(model, images, schedule), schedule)
+    probes = tuple(node.name for node in graph.nodes if not isinstance(node, Weighted))
+    results = list(model.outputs(images, options, probes))
+    for node in (node for node in graph.weighted[1:] if isinstance(node, Linear)):
+        events = np.abs([[outputs[source] for outputs in results] for source in node.sources])
         events = events > 0 if name == "graded" else events
-        reached = brute_force(events, conv.window, *graph.values[conv.name].grid) / 3
-        counted = work[conv.layer].binary_ops + work[conv.layer].graded_ops
-        assert counted == pytest.approx(conv.channels / conv.groups * reached)
+        reached = brute_force(events, node.window, *graph.values[node.name].grid) / 3
+        fan_out = 1 if isinstance(node, Add) else node.channels / node.groups
+        counted = work[node.layer].binary_ops + work[node.layer].graded_ops
+        assert counted == pytest.approx(fan_out * reached)
+
+
+def test_a_staircase_pays_for_its_comparisons_and_attention_does_not_spike(scans):
+    network = random_network(7, 6, signed=True, any_window=True)
+    result = neurodet.energy(SpikingModel(network), scans).to_json()
+    binary, (attention,) = result["forms"]["binary"], network.graph.all(Attention)[:1]
+    places = np.prod(network.graph.values[attention.name].grid)
+    assert binary["layers"][attention.layer]["host_macs"] == places**2 * (4 + 6)
+    assert not next(row for row in result["layers"] if row["name"] == attention.layer)["spiking"]
+    assert result["schedule"] == "binary" and set(result["forms"]) == {"exact", "binary", "graded"}
+    table, first = network.neurons["conv0"].table, network.graph.values["conv0"]
+    stairs = [len(list(itertools.groupby(row))) for row in table]
+    halvings = sum((count - 1).bit_length() for count in stairs) * np.prod(first.grid)
+    assert binary["layers"]["conv0"]["comparisons"] == pytest.approx(halvings)
+    free = replace(PRICES["memory"], comparison=0).spiking(
+        Work(**{k: binary[k] for k in vars(Work())})
+    )
+    assert binary["microjoules"]["memory"] * 1e6 - free == pytest.approx(
+        10.1 * binary["comparisons"]
+    )
 
 
 def test_comparator_counts_equal_a_run_of_the_stock_layers():
@@ -70,13 +92,14 @@ def test_comparator_counts_equal_a_run_of_the_stock_layers():
             0 if layer.bias is None else torch.tensor(layer.bias).view(-1, 1, 1)
         )
         x = (x > 0).double() if layer.role == "compare" else x // 64
-    total = sum(comparator_work(model.network, measure(model, frames(pixels))).values(), Work())
+    activities = measure_codes(model, frames(pixels), [Exact(4), Graded(1)])
+    total = sum(comparator_work(model.network, *activities).values(), Work())
     assert total.binary_ops + total.graded_ops == pytest.approx(expected)
 
 
 def test_long_streams_do_not_overflow_the_running_sums():
     model, pixels = model_of(random_network(5)), random_pixels(0, 1)
-    activity = measure(model, frames(pixels) * 300)
+    activity = measure(model, frames(pixels) * 300, Exact(4))
     for name, values in activity.spikes.items():
         np.testing.assert_array_equal(values, integer_values(model.network, pixels)[name][0])
 

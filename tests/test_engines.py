@@ -34,11 +34,12 @@ from tests.networks import (
 
 
 @st.composite
-def jobs(draw, schedules=("exact", "graded", "rate")):
-    levels = draw(st.sampled_from([1, 2, 4, 4, 7, 16, limits.LEVELS]))
-    network = random_network(draw(st.integers(0, 10**6)), levels, any_window=True)
+def jobs(draw, schedules=tuple(SCHEDULES)):
     kind = SCHEDULES[draw(st.sampled_from(schedules))]
-    schedule = kind.of(levels, draw(st.integers(1, 19)) if kind is Rate else None)
+    signed = kind is not Rate and draw(st.booleans())
+    levels = draw(st.sampled_from([1, 2, 4, 4, 7, 16, limits.COUNT if signed else limits.LEVELS]))
+    network = random_network(draw(st.integers(0, 10**6)), levels, signed, any_window=True)
+    schedule = kind.of(network.levels, draw(st.integers(1, 19)) if kind is Rate else None)
     height, width = draw(st.sampled_from(SIZES))
     probes = tuple(network.neurons) if draw(st.booleans()) else ()
     return Job(network, schedule, height, width, probes, trains=draw(st.booleans()))
@@ -48,14 +49,15 @@ def inputs(job):
     return random_pixels(1, 3, job.height, job.width)
 
 
-@given(jobs(("exact", "graded")))
+@given(jobs(("exact", "binary", "graded")))
 def test_stepping_through_time_gives_the_integer_network(job):
     expected = integer_values(job.network, inputs(job))
     results = list(NumpyBackend(job).stream(frames(inputs(job))))
     assert len(results) == 3
+    worths = (2 if job.schedule.name == "binary" else 1) ** np.arange(job.schedule.steps)[::-1]
     for i, outputs in enumerate(results):
         for name, value in outputs.items():
-            total = value.sum(0) if value.ndim == 4 else value
+            total = np.tensordot(worths, value, 1) if value.ndim == 4 else value
             np.testing.assert_array_equal(total, expected[name][i], name)
 
 
@@ -96,9 +98,11 @@ def test_kernels_equal_numpy_at_the_largest_sums():
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("schedule", [Graded(1), Rate(5, 4)])
-def test_cuda_replays_batches_of_any_length(schedule):
-    job = Job(random_network(0), schedule, 32, 32)
+@pytest.mark.parametrize(
+    ("schedule", "signed"), [(Graded(1), False), (Graded(1), True), (Rate(5, 4), False)]
+)
+def test_cuda_replays_batches_of_any_length(schedule, signed):
+    job = Job(random_network(0, 4, signed, any_window=True), schedule, 32, 32)
     backend, images = TorchBackend(job), frames(random_pixels(1, 7, 32, 32))
     for some in (images[:3], images[3:], images[2:3], images[:3]):
         assert_same(backend.stream(some), NumpyBackend(job).stream(some))
@@ -120,8 +124,8 @@ def test_threads_share_the_torch_backends_device():
 def interpreted_cuda_kernel_equals_numpy():
     from neurodet.backends.arrays.cuda import CudaStepper
 
-    for seed, schedule in enumerate([Rate(3, 4), Graded(1)] * 2):
-        network = random_network(seed, any_window=True)
+    for seed, schedule in enumerate([Rate(3, 4), Graded(1), Graded(1)]):
+        network = random_network(seed, 4, signed=seed == 2, any_window=True)
         job = Job(network, schedule, 12, 20, tuple(network.neurons))
         backend, images = TorchBackend(job), frames(inputs(job))
         backend.stepper, backend.batch = CudaStepper(backend.part, "cpu"), 2

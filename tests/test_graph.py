@@ -13,7 +13,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from neurodet.analysis.activity import _by_node, measure
+from neurodet.backends.activity import _by_node, measure
 from neurodet.backends.arrays.numpy_backend import NumpyBackend
 from neurodet.backends.base import Job
 from neurodet.backends.brian.simulation import simulate
@@ -27,8 +27,8 @@ from neurodet.graph.nodes import (
     IMAGE,
     AvgPool,
     Concat,
-    Conv,
     IntegerNode,
+    Linear,
     Route,
     Spike,
     Upsample,
@@ -56,17 +56,18 @@ SEEDS = st.integers(0, 10**6)
 
 @given(SEEDS)
 def test_a_random_graph_has_every_operation(seed):
-    assert {type(node) for node in random_network(seed).graph.nodes} == set(get_args(IntegerNode))
+    graphs = (random_network(seed, 4, signed, any_window=True).graph for signed in (False, True))
+    assert {type(node) for graph in graphs for node in graph.nodes} == set(get_args(IntegerNode))
 
 
-@given(SEEDS, st.sampled_from([1, 4, 63]), st.sampled_from(SIZES))
-def test_inferred_shapes_and_ranges_hold(seed, levels, size):
-    network = random_network(seed, levels, any_window=True)
+@given(SEEDS, st.sampled_from([1, 4, 63]), st.booleans(), st.sampled_from(SIZES))
+def test_inferred_shapes_and_ranges_hold(seed, levels, signed, size):
+    network = random_network(seed, levels, signed, any_window=True)
     actual = integer_values(network, random_pixels(seed, 2, *size))
     for name, value in network.graph.at(*size).values.items():
         assert actual[name].shape[1:] == value.channels_last
-        assert (actual[name].max((0, 1, 2)) <= value.peak).all()
-    for conv in network.graph.convs:
+        assert (value.low <= actual[name]).all() and (actual[name] <= value.peak).all()
+    for conv in network.graph.weighted:
         assert np.abs(actual[conv.name]).max() <= network.currents[conv.layer]
 
 
@@ -100,7 +101,7 @@ def test_the_fused_detector_equals_its_nodes_one_by_one(seed):
         layer.set_ceiling(0.1 + torch.rand(layer.conv.out_channels))
 
     def plain(node, inputs):
-        if isinstance(node, Conv):
+        if isinstance(node, Linear):
             weight, bias = detector[node.layer].folded()
             return compute(node, inputs, {node.layer: weight.numpy()}, {}) + bias.view(-1, 1, 1)
         if isinstance(node, Spike):
@@ -116,29 +117,28 @@ def test_the_fused_detector_equals_its_nodes_one_by_one(seed):
         )
 
 
-@given(SEEDS)
-def test_a_blueprint_survives_its_json(seed):
-    blueprint = blueprint_of(random_graph(np.random.default_rng(seed)))
-    assert stored.from_json(stored.to_json(blueprint)) == blueprint
+@given(SEEDS, st.booleans())
+def test_a_blueprint_survives_its_json(seed, signed):
+    floats = blueprint_of(random_graph(np.random.default_rng(seed), any_window=True, signed=signed))
+    assert stored.from_json(stored.to_json(floats), None, stored.slopes(floats.graph)) == floats
+    mixed = random_network(seed, 9, signed=True, any_window=True).blueprint
+    assert stored.from_json(stored.to_json(mixed), mixed.levels) == mixed
 
 
-def test_what_a_file_cannot_hold_is_refused_and_not_changed():
+def test_layers_with_different_levels_reload_with_their_own():
     net = Builder()
     net.head(net.conv(net.conv(IMAGE, 8), 8), 6)
     detector = Detector(blueprint_of(net.graph(32)).spiking(4))
     detector.change([replace(detector.graph["conv1"], levels=8)])
-    with pytest.raises(NeurodetError, match="same levels"):
-        checkpoint.encode(detector)
-    grouped = detector.blueprint.replacing([replace(detector.graph["conv1.current"], groups=2)])
-    with pytest.raises(NeurodetError, match="conv1"):
-        stored.to_json(grouped.replacing([replace(detector.graph["conv1"], levels=4)]))
+    reloaded = checkpoint.unpack(checkpoint.pack(detector))
+    assert [spike.levels for spike in reloaded.graph.all(Spike)] == [4, 8]
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda n: Upsample("conv0", n[1].sources), "a neuron must read a convolution"),
-        (lambda n: Spike("conv0", (IMAGE,), 4), "a neuron must read a convolution"),
+        (lambda n: Upsample("conv0", n[1].sources), "a neuron must read a current"),
+        (lambda n: Spike("conv0", (IMAGE,), 4), "a neuron must read a current"),
         (lambda n: replace(n[0], groups=2), "do not fit 2 groups"),
         (lambda n: replace(n[2], sources=("head1",)), "must read earlier layers"),
         (lambda n: replace(n[2], sources=("conv0", "conv0")), "only one layer"),
@@ -161,7 +161,7 @@ class Shuffle(_Node):
 def shuffled(monkeypatch):
     """A network that was checked with a concat, and then has a `Shuffle` in its place."""
     network = random_network(5)
-    activity = measure(SpikingModel(network), frames(random_pixels(0)))
+    activity = measure(SpikingModel(network), frames(random_pixels(0)), Exact(4))
     graph, concat = network.graph, network.graph.all(Concat)[0]
     nodes = tuple(Shuffle(n.name, n.sources) if n is concat else n for n in graph.nodes)
     vars(graph).update(nodes=nodes, by_name={node.name: node for node in nodes})

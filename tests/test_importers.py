@@ -17,7 +17,7 @@ from neurodet.graph.nodes import Activation, Conv
 from neurodet.importers.loading import load_detector
 from neurodet.nn import checkpoint
 from neurodet.nn.detector import Detector
-from neurodet.nn.operations import convolve, route
+from neurodet.nn.operations import current, route
 from neurodet.showcase.demo import CHECKPOINT
 from tests.networks import random_pixels
 
@@ -135,7 +135,7 @@ def test_both_spellings_of_qcfs_load_and_export(pickled, tmp_path, threshold, le
 @pytest.mark.parametrize(
     ("act", "cause"),
     [
-        (lambda make: nn.Mish(), "Mish is not supported: fine-tune"),
+        (lambda make: make("Acon"), "Acon is not known.*ONNX"),
         (lambda make: make("IF", L=4), "threshold"),
         *(
             (
@@ -170,11 +170,11 @@ def test_a_small_file_that_claims_a_huge_tensor_is_refused(pickled):
 
 
 def test_a_state_dict_asks_for_its_names_and_then_loads(assets, tmp_path):
+    from neurodet.importers.tensors import state_of
     from neurodet.importers.unpickle import load_inert
-    from neurodet.importers.yolov7 import _state
 
     source = assets / "weights" / "yolov7-tiny.pt"
-    torch.save(_state(load_inert(source)["model"]), path := tmp_path / "state.pt")
+    torch.save(state_of(load_inert(source)["model"]), path := tmp_path / "state.pt")
     with pytest.raises(NeurodetError, match="--names"):
         neurodet.load(path)
     path.with_suffix(".names").write_text("\n".join("abcdefghijkl"))
@@ -200,7 +200,7 @@ def test_a_state_dict_asks_for_its_activation_and_then_uses_it(tmp_path):
 
     def plain(node, inputs):
         if isinstance(node, Conv):
-            return convolve(node, inputs[0], *detector[node.layer].conv.parameters())
+            return current(node, inputs, *detector[node.layer].conv.parameters())
         if isinstance(node, Activation):
             return activation(inputs[0] / (1 + 1e-3) ** 0.5)
         return route(node, inputs)

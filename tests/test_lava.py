@@ -24,7 +24,7 @@ IMAGES = frames(random_pixels(3, 4))
 NUMPY, NETX = RunOptions(Numpy()), RunOptions(Netx())
 
 
-@settings(max_examples=5)
+@settings(max_examples=6)
 @given(jobs(), st.booleans())
 def test_random_graphs(job, reference):
     backend, images = LavaBackend(job, Lava(reference=reference)), frames(inputs(job))
@@ -32,7 +32,7 @@ def test_random_graphs(job, reference):
     backend.close()
 
 
-@pytest.mark.parametrize("schedule", ["exact", "graded", "rate"])
+@pytest.mark.parametrize("schedule", ["exact", "binary", "graded", "rate"])
 def test_one_process_per_layer_streams_and_keeps_no_state(schedule):
     network = random_network(5)
     lava, probes = RunOptions.of("lava", schedule, per_layer=True), tuple(network.neurons)
@@ -49,7 +49,7 @@ def test_only_pixels_and_binary_spikes_cross_between_processes(count):
     network = random_network(5)
     job = Job(network, Exact(4), 32, 32)
     parts = split(job, count)
-    assert len(parts) >= 2 and (count or len(parts) == len(network.graph.convs))
+    assert len(parts) >= 2 and (count or len(parts) == len(network.graph.weighted))
     crossing = tuple({name for part in parts for name in part.inputs} - {IMAGE})
     for outputs in NumpyBackend(replace(job, probes=crossing)).stream(IMAGES):
         assert max(outputs[name].max() for name in crossing) == 1
@@ -88,7 +88,7 @@ def test_stock_layers_refuse_what_they_cannot_compute():
     model = model_of(random_network(1))
     with pytest.raises(NeurodetError, match="rate"):
         model.heads(random_pixels(0), backend="netx", schedule="rate")
-    with pytest.raises(NeurodetError, match="32x32 inputs, not 64x32"):
+    with pytest.raises(NeurodetError, match="32x32 inputs, not 32x64"):
         model.heads(random_pixels(0, 1, 64), backend="netx")
     with pytest.raises(NeurodetError, match="--target loihi"):
         model.heads(random_pixels(0), backend="loihi")

@@ -15,9 +15,19 @@ ORDER = [
 HOMES = {
     "av": ("data/video", "data/recording"),
     "torch": (
-        *("devices", "heads", "nn", "importers", "conversion", "training", "tasks/train"),
+        *(
+            "devices",
+            "heads",
+            "nn",
+            "importers",
+            "conversion",
+            "training",
+            "tasks/train",
+            "tasks/convert",
+        ),
         *("backends/arrays/torch_backend", "backends/arrays/cuda"),
     ),
+    "onnx": ("importers/onnx", "importers/module"),
     "triton": ("backends/arrays/cuda",),
     "lava": ("backends/lava",),
     "brian2": ("backends/brian",),

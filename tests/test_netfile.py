@@ -29,8 +29,9 @@ def written(network, path):
     return path
 
 
-def test_a_network_survives_the_round_trip(tmp_path):
-    network = random_network(5)
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_network_survives_the_round_trip(signed, tmp_path):
+    network = random_network(5, 4, signed, any_window=True)
     read = NetFile.read(written(network, tmp_path / "a.net")).network
     assert read.blueprint == network.blueprint
     np.testing.assert_equal(read.weights, network.weights)
@@ -38,10 +39,10 @@ def test_a_network_survives_the_round_trip(tmp_path):
         np.testing.assert_equal(vars({**read.neurons, **read.readouts}[name]), vars(layer))
 
 
-@pytest.mark.parametrize("name", ["v1.net", "v1.pt"])
-def test_files_of_format_version_1_open_whole(name):
-    model, expected = neurodet.load(FIXTURES / name), np.load(FIXTURES / "v1.npz")
-    assert model.classes == ("knife", "größe") and model.levels == 3
+@pytest.mark.parametrize("name", ["v1.net", "v1.pt", "v2.net", "v2.pt"])
+def test_files_of_each_format_version_open_whole(name):
+    model, expected = neurodet.load(FIXTURES / name), np.load((FIXTURES / name).with_suffix(".npz"))
+    assert model.classes == ("knife", "größe") and model.levels == (3 if "1" in name else 127)
     for i, head in enumerate(model.heads(expected["pixels"])):
         close = np.isclose(head, expected[f"{name}{i}"], atol=1e-4)
         assert (
@@ -97,7 +98,7 @@ def test_the_core_estimate_matches_intels_yolo_kp_log():
 
 
 def newer(file):
-    file["neurodet/version"][()] = 2
+    file["neurodet/version"][()] = 3
 
 
 def huge(file):
@@ -120,7 +121,7 @@ def foreign(file):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (newer, "version 2"),
+        (newer, "version 3"),
         (huge, "claims"),
         (linked, "link"),
         (zero_threshold, "conv0"),

@@ -1,6 +1,7 @@
 """QCFS, and the integer network against the detector that it came from."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,12 +14,13 @@ from neurodet.conversion.quantize import quantize
 from neurodet.conversion.rounding import round_neurons
 from neurodet.errors import NeurodetError
 from neurodet.graph.builder import Builder
+from neurodet.graph.inference import Value
 from neurodet.graph.nodes import IMAGE
 from neurodet.importers.loading import load_detector
 from neurodet.integer.network import largest_current
 from neurodet.nn.detector import Detector
 from neurodet.nn.model import TorchModel
-from neurodet.nn.qcfs import staircase
+from neurodet.nn.qcfs import qcfs_counts
 from neurodet.showcase.demo import CHECKPOINT
 from neurodet.showcase.scans import scan
 from neurodet.targets.netx.comparators import comparator_biases
@@ -27,10 +29,14 @@ from tests.conftest import ROOT
 from tests.networks import blueprint_of, integer_values, model_of, random_pixels
 
 
+def up_to(peak):
+    return replace(Value.of("x", (len(peak), 1, 1), 0, 0, 1), peak=peak)
+
+
 @given(st.floats(-3, 9), st.floats(0.1, 5), st.integers(1, 16))
 def test_qcfs_and_its_gradients_follow_the_formulas(z, ceiling, levels):
     zt, ct = (torch.tensor(v, dtype=float, requires_grad=True) for v in (z, ceiling))
-    output = staircase(zt * levels / ct, levels) * ct / levels
+    output = qcfs_counts(zt * levels / ct, levels) * ct / levels
     output.backward()
     expected = ceiling / levels * min(max(math.floor(z * levels / ceiling + 0.5), 0), levels)
     assert output.item() == pytest.approx(expected)
@@ -48,12 +54,14 @@ def test_qcfs_and_its_gradients_follow_the_formulas(z, ceiling, levels):
 def test_rounding_never_passes_a_limit(seed, weights, biases, target):
     rng, limits = np.random.default_rng(seed), TARGETS[target]
     weight, peak = rng.normal(size=(5, 20, 3, 3)) * 10.0**weights, rng.integers(1, 256, 20)
-    integers, layer, _ = round_neurons(weight, rng.normal(size=5) * 10.0**biases, peak, 4, limits)
+    integers, layer, _ = round_neurons(
+        weight, rng.normal(size=5) * 10.0**biases, up_to(peak), 4, limits
+    )
     extremes = [
         (integers * side * peak[:, None, None]).sum((1, 2, 3))
         for side in (integers > 0, integers < 0)
     ]
-    np.testing.assert_array_equal(np.abs(extremes).max(0), largest_current(integers, peak))
+    np.testing.assert_array_equal(np.abs(extremes).max(0), largest_current(integers, up_to(peak)))
     assert np.abs(extremes).max() <= limits.current and layer.threshold.min() >= 1
     assert np.abs(comparator_biases(layer, 4)).max() <= limits.bias
 
@@ -62,7 +70,7 @@ def test_rounding_never_passes_a_limit(seed, weights, biases, target):
 def test_rounded_neurons_count_like_the_real_ones(seed):
     rng = np.random.default_rng(seed)
     weight, bias = rng.normal(size=(8, 30, 3, 3)) / 16, rng.normal(2, 1, 8)
-    integers, layer, loss = round_neurons(weight, bias, np.full(30, 4), 4, TARGETS["cpu"])
+    integers, layer, loss = round_neurons(weight, bias, up_to(np.full(30, 4)), 4, TARGETS["cpu"])
     x = rng.integers(0, 5, (500, 270))
     real = np.floor(x @ weight.reshape(8, -1).T + bias + 0.5).clip(0, 4)
     total = x @ integers.reshape(8, -1).T + layer.bias + layer.threshold // 2

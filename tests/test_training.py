@@ -160,7 +160,9 @@ def test_convert_distils_without_labels(architecture, scans, tmp_path):
 
 def test_a_stopped_conversion_goes_on_only_as_the_same_job(scans, tmp_path, monkeypatch, capsys):
     def convert(name, seed=0):
-        path = neurodet.convert(CHECKPOINT, scans, tmp_path / name, size=128, epochs=3, seed=seed)
+        path = neurodet.convert(
+            CHECKPOINT, scans, tmp_path / name, size=128, levels=8, epochs=3, seed=seed
+        )
         return weights(path), "Going on after epoch 1" in capsys.readouterr().err
 
     def killed(message):
@@ -195,7 +197,7 @@ def test_distillation_comes_closer_to_the_teacher_than_calibration(scans, tmp_pa
 def test_calibration_keeps_most_of_the_published_detector(assets, tmp_path):
     weights, data = assets / "weights" / "yolo-lite-voc.weights", assets / "data" / "voc2007"
     scores = neurodet.export(weights, tmp_path / "a.net", data=data).scores
-    assert scores["checkpoint"] > 0.42 and scores["cpu"] > 0.85 * scores["checkpoint"]
+    assert scores["checkpoint"] > 0.42 and scores["cpu"] > 0.97 * scores["checkpoint"]
 
 
 def test_anchors_are_sampled_from_no_more_boxes_than_they_need(tmp_path):

@@ -29,6 +29,15 @@ def test_a_sound_file_has_no_difference_and_every_layer_spikes(net, cli):
     assert all(row[4] != "0" and row[5:] == ["100.00%", "0"] for row in rows)
 
 
+def test_a_signed_network_is_verified_without_netx(tmp_path, cli):
+    network = random_network(4, 127, signed=True, any_window=True)
+    (path := tmp_path / "a.net").write_bytes(model_of(network).file.content)
+    code, out, _ = cli("verify", path)
+    assert code == 0 and "NetX was left out" in out and "`neurodet convert --levels L`" in out
+    rows = {tuple(line.split()[:2]) for line in out.splitlines() if " attention" in line}
+    assert rows == {("brian2", "binary"), ("lava", "binary"), ("lava", "graded")}
+
+
 def test_sampling_is_declared(net, monkeypatch):
     monkeypatch.setattr(verification, "SAMPLE_SYNAPSES", 20_000)
     result = neurodet.verify(net, against="brian2")
@@ -56,7 +65,7 @@ def test_a_changed_stock_bias_is_caught_by_running_it(net):
     ("file", "sound", "faulty"),
     [
         ("plan.py", "neurons.bias + neurons.threshold // 2", "neurons.bias"),
-        ("synapses.py", "weight.reshape(channels", "weight[..., ::-1].reshape(channels"),
+        ("synapses.py", "weight.reshape(len(weight)", "weight[..., ::-1].reshape(len(weight)"),
     ],
 )
 def test_a_bug_in_the_engines_source_is_caught_by_every_reference(
@@ -76,8 +85,9 @@ def test_a_bug_in_the_engines_source_is_caught_by_every_reference(
 
 
 def test_a_hard_reset_is_caught(net, monkeypatch):
-    def group(self, name, threshold, reset, **constants):
-        return sound(self, name, threshold, reset.replace("v -= theta", "v = 0"), **constants)
+    def group(self, name, threshold, reset, *more, **constants):
+        hard = reset.replace("v -= theta * worth", "v = 0")
+        return sound(self, name, threshold, hard, *more, **constants)
 
     sound = simulation._Circuit._group
     monkeypatch.setattr(simulation._Circuit, "_group", group)

@@ -32,7 +32,7 @@ class Row:
     ) -> None:
         """Compare spikes, [steps, neurons], or a head's sums, [neurons], of some or all neurons."""
         self.neurons += ours.shape[-1]
-        self.spikes += int(ours.sum(dtype=np.int64)) if ours.ndim == 2 else 0
+        self.spikes += int(np.abs(ours).sum(dtype=np.int64)) if ours.ndim == 2 else 0
         wrong = np.atleast_2d(ours != theirs)
         self.differing += int(np.count_nonzero(wrong.any(0)))
         if self.differing and not self.first:

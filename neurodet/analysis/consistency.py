@@ -9,16 +9,17 @@ import numpy as np
 from neurodet.analysis.comparison import Row
 from neurodet.integer.file import DAMAGED
 from neurodet.targets.netx.comparators import comparator_form
-from neurodet.targets.netx.file import NetxFile
+from neurodet.targets.netx.file import NetxFile, obstacle
 
 
 def consistency(file: NetxFile) -> list[Row]:
     """For each node, the values in `/layer` against those that `/neurodet` implies."""
     rows: dict[str, Row] = {}
-    expected = [layer.fields() for layer in comparator_form(file.network).layers]
-    for i, (wanted, stored) in enumerate(
-        zip_longest(expected, file.groups, fillvalue=dict[str, Any]())
-    ):
+    layers = [] if obstacle(file.network) else comparator_form(file.network).layers
+    pairs = zip_longest(
+        (layer.fields() for layer in layers), file.groups, fillvalue=dict[str, Any]()
+    )
+    for i, (wanted, stored) in enumerate(pairs):
         node = wanted.get("node", "(extra)")
         row = rows.setdefault(node, Row("file", "stored", node))
         for path, ours, theirs in _values(f"/layer/{i}", wanted, stored):

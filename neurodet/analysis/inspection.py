@@ -7,7 +7,6 @@ from typing import Any
 from neurodet.arguments import public
 from neurodet.backends.model import SpikingModel
 from neurodet.graph import stored
-from neurodet.integer.schedules import SCHEDULES
 from neurodet.targets.netx.cores import Footprint, footprint
 from neurodet.targets.netx.layers import depths
 from neurodet.targets.netx.offload import cuts
@@ -28,6 +27,7 @@ def inspect(model: ModelOrPath) -> dict[str, Any]:
         row |= {"shape": graph.values[name].shape, "macs": graph.macs.get(name, 0)}
     summary |= {
         "levels": detector.levels,
+        "plain": graph.is_plain,
         "weights": graph.weights,
         "macs": sum(graph.macs.values()),
         "chain": graph.is_chain,
@@ -38,6 +38,21 @@ def inspect(model: ModelOrPath) -> dict[str, Any]:
 
 
 def _integer(model: SpikingModel, layers: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    network = model.network
+    schedules = (kind.of(network.levels) for kind in network.schedules)
+    return {
+        "target": model.file.target.name,
+        "schedule": network.default_code.name,
+        "schedules": {
+            timing.name: {"steps": timing.steps, "latency": timing.latency(network.graph)}
+            for timing in schedules
+        },
+        "loihi": None if model.file.lacks_layers else _loihi(model, layers),
+        "lacks_layers": model.file.lacks_layers,
+    }
+
+
+def _loihi(model: SpikingModel, layers: dict[str, dict[str, Any]]) -> dict[str, Any]:
     network, form, widths = model.network, model.file.form, LOIHI.widths
     sizes = [footprint(layer) for layer in form.layers]
     by_node: dict[str, Footprint] = defaultdict(Footprint)
@@ -49,20 +64,11 @@ def _integer(model: SpikingModel, layers: dict[str, dict[str, Any]]) -> dict[str
         row |= {"ranges": ranges, "fits_loihi": fits} | asdict(by_node[name])
     totals = [sum(sizes[cut + 1 :], Footprint()) for cut in cuts(form.layers)]
     options = [asdict(total) | {"chips": total.chips} for total in totals]
-    schedules = {name: kind.of(network.levels) for name, kind in SCHEDULES.items()}
-    return {
-        "target": model.file.target.name,
-        "schedules": {
-            name: {"steps": timing.steps, "latency": timing.latency(network.graph)}
-            for name, timing in schedules.items()
-        },
-        "loihi": options[0]
-        | {
-            "fits": all(row["fits_loihi"] for row in layers.values()),
-            "limits": widths,
-            "latency": max(depths(form.layers)),
-            "step_limit": form.step_limit,
-            "with_host_layers": options,
-            "note": NOTE,
-        },
+    return options[0] | {
+        "fits": all(row["fits_loihi"] for row in layers.values()),
+        "limits": widths,
+        "latency": max(depths(form.layers)),
+        "step_limit": form.step_limit,
+        "with_host_layers": options,
+        "note": NOTE,
     }

@@ -46,7 +46,7 @@ def activity_maps(spikes: Mapping[str, np.ndarray], layers: int = 4) -> Picture:
     names = _spread(list(spikes), layers)
     figure = Picture(2.2 * len(names), 2.7)
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
-        shown = axes.imshow(spikes[name].mean((0, 1)), cmap="magma", vmin=0)
+        shown = axes.imshow(np.abs(spikes[name]).mean((0, 1)), cmap="magma", vmin=0)
         axes.set(title=name, xticks=[], yticks=[])
         figure.colorbar(shown, orientation="horizontal", pad=0.03)
     return figure
@@ -56,7 +56,7 @@ def channel_rates(spikes: Mapping[str, np.ndarray], layers: int = 6) -> Picture:
     """Each channel's firing rate, busiest first."""
     axes = Picture(6, 3.4).subplots()
     for name in _spread(list(spikes), layers):
-        rates = np.sort(spikes[name].mean((0, 2, 3)))[::-1]
+        rates = np.sort(np.abs(spikes[name]).mean((0, 2, 3)))[::-1]
         axes.plot(np.linspace(0, 1, len(rates)), rates, label=name)
     axes.set(xlabel="share of channels", ylabel="firing rate", ylim=(0, None))
     axes.legend(fontsize=8)

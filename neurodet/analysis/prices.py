@@ -22,10 +22,14 @@ class Prices:
     active_update: float = 0
     idle_update: float = 0
     ann_activation: float = 0
+    comparison: float = 0
+    """Of a staircase's current with one of its edges."""
 
     def spiking(self, work: Work) -> float:
         return (
             self.pixel_mac * work.pixel_macs
+            + self.ann_mac * work.host_macs
+            + self.comparison * work.comparisons
             + self.synaptic_op * work.binary_ops
             + self.graded_op * work.graded_ops
             + self.pool_op * work.pool_ops
@@ -40,12 +44,20 @@ class Prices:
 # The dense int8 network reads a weight for each operation and keeps its sum in a register, where a
 # spike also has to fetch and store the potential that it adds to.
 _DENSE, _STORED, _EVENT = INT_MAC + SRAM_BYTE, 2 * SRAM_BYTE, SRAM_BYTE + POTENTIAL
-_UPDATE = INT_ADD + POTENTIAL
+_UPDATE, _COMPARE = INT_ADD + POTENTIAL, INT_ADD + 4 * SRAM_BYTE
 PRICES = {
     "fp32": Prices(FLOAT_MAC, FLOAT_ADD, FLOAT_MAC, FLOAT_MAC),
     "int8": Prices(INT_MAC, INT_ADD, INT_MAC, INT_MAC),
     "memory": Prices(
-        _DENSE, INT_ADD + _EVENT, INT_MAC + _EVENT, _DENSE, _UPDATE, _UPDATE, _UPDATE, _STORED
+        _DENSE,
+        INT_ADD + _EVENT,
+        INT_MAC + _EVENT,
+        _DENSE,
+        _UPDATE,
+        _UPDATE,
+        _UPDATE,
+        _STORED,
+        _COMPARE,
     ),
-    "loihi": Prices(_DENSE, 23.6, 23.6, 23.6, 23.6, 81, 52, _STORED),
+    "loihi": Prices(_DENSE, 23.6, 23.6, 23.6, 23.6, 81, 52, _STORED, _COMPARE),
 }

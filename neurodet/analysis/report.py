@@ -23,7 +23,7 @@ from neurodet.detection.evaluation import evaluate
 from neurodet.detection.options import BackendChoice, Lava, Native, Numpy, RunOptions
 from neurodet.detection.sources import frames_of
 from neurodet.files import Kind, Output, claim
-from neurodet.integer.schedules import Exact, Graded, Rate, Schedule
+from neurodet.integer.schedules import Graded, Rate, Schedule
 from neurodet.tasks.load import ModelOrPath, spiking
 
 PAGE = Kind("a neurodet report", (b"neurodet report</title>",), (".html", ".htm"))
@@ -80,11 +80,13 @@ def report(
     spikes = detector.spikes(files[0])
     figures = {
         "exact": plots.raster(spikes),
-        "rate": plots.raster(detector.spikes(files[0], schedule=Rate.name, steps=RASTER_STEPS)),
         "maps": plots.activity_maps(spikes),
         "rates": plots.layer_rates(costs),
         "energy": plots.layer_energy(costs),
     } | ({"curves": plots.pr_curves(scores)} if scores else {})
+    if Rate in detector.network.schedules:
+        rates = detector.spikes(files[0], schedule=Rate.name, steps=RASTER_STEPS)
+        figures["rate"] = plots.raster(rates)
     pictures = (
         annotated(read_image(f), found)
         for f, found in zip(files, detector.detect(files), strict=True)
@@ -100,6 +102,7 @@ def report(
         name=detector.file.path.name,
         caption=caption or f"{Path(data).absolute().name}, {part}",
         model=inspect(detector),
+        size=detector.blueprint.size,
         scores=scores,
         samples=[
             (file.name, _jpeg(picture)) for file, picture in zip(files, pictures, strict=True)
@@ -128,9 +131,9 @@ def _agreement(model: SpikingModel, files: Sequence[Path]) -> list[Agreement]:
     frames, layers = list(frames_of(files, model.blueprint)), tuple(model.network.neurons)
     runs: list[tuple[BackendChoice, type[Schedule]]] = [(Numpy(), Graded), (Numpy(), Rate)]
     if compat.installed():
-        runs += [(Lava(), Exact), (Lava(), Rate)]
+        runs += [(Lava(), type(model.network.default_code)), (Lava(), Rate)]
     rows = []
-    for backend, schedule in runs:
+    for backend, schedule in (run for run in runs if run[1] in model.network.schedules):
         values = differing = 0
         with model:
             both = (

@@ -8,9 +8,9 @@ from neurodet.detection.patterns import patterns
 
 def stimuli(model: SpikingModel) -> list[np.ndarray]:
     """The two frames that excite the most, and more if some layer answers only to them."""
-    frames, layers = list(patterns(model.blueprint.size)), tuple(model.network.neurons)
+    frames, layers = list(patterns(model.blueprint)), tuple(model.network.neurons)
     results = model.outputs(frames, probes=layers, trains=False)
-    activity = np.array([[outputs[name].mean() for name in layers] for outputs in results])
+    activity = np.array([[np.abs(outputs[name]).mean() for name in layers] for outputs in results])
     chosen = list(np.argsort(-np.log(activity + 1e-6).sum(1))[:2])
     for layer in activity.T:
         if layer.any() and not layer[chosen].any():

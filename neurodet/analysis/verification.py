@@ -19,9 +19,10 @@ from neurodet.data.listing import expand
 from neurodet.detection.options import Lava, Native, Netx, RunOptions
 from neurodet.detection.sources import frames_of
 from neurodet.errors import NeurodetError
-from neurodet.graph.nodes import IMAGE, Conv
+from neurodet.graph.nodes import IMAGE, Weighted
 from neurodet.integer.file import NETWORK
-from neurodet.integer.schedules import SCHEDULES, Exact, Graded, Rate, Schedule
+from neurodet.integer.network import Network
+from neurodet.integer.schedules import SCHEDULES, Binary, Exact, Graded, Rate, Schedule
 from neurodet.progress import track
 from neurodet.targets.netx.file import NetxFile
 from neurodet.tasks.load import ModelOrPath, spiking
@@ -30,6 +31,7 @@ TILE_SYNAPSES = 3_000_000
 SAMPLE_SYNAPSES = 15_000_000
 """What Brian2 simulates of a whole network, unless it is to check every neuron."""
 BRIAN_IMAGES = 2
+MOST_UNARY_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Reference:
     """The part of Lava that it needs."""
 
 
-BRIAN = Reference("brian2", (Exact, Rate))
+BRIAN = Reference("brian2", (Exact, Binary, Rate))
 LAVA = Reference("lava", (*SCHEDULES.values(),), Lava(per_layer=True, reference=True), "lava.magma")
 NETX = Reference("netx", (Graded,), Netx(), "lava.lib.dl")
 REFERENCES = {reference.name: reference for reference in (BRIAN, LAVA, NETX)}
@@ -66,6 +68,9 @@ def verify(
         model = SpikingModel(NetxFile.read(Path(model)))  # unchecked, so as to find the damage
     detector, result = spiking(model), Verification()
     references = _references(against, result.notes)
+    if NETX in references and (cause := detector.file.lacks_layers):
+        references.remove(NETX)
+        result.notes.append(f"NetX was left out, because {cause}.")
     files = expand([images] if isinstance(images, str | Path) else images)
     frames = partial(frames_of, files, detector.blueprint) if files else stimuli(detector).__iter__
     count = len(files) or len(list(frames()))
@@ -73,10 +78,11 @@ def verify(
         result.notes.append(f"No images were given, so {count} were generated.")
     result.rows += consistency(detector.file)
     size, layers = detector.blueprint.size, tuple(detector.network.neurons)
+    usable = _schedules(detector.network, steps, result.notes)
     for reference in references:
-        for kind in reference.schedules:
+        for kind in (kind for kind in reference.schedules if kind in usable):
             schedule = kind.of(detector.network.levels, steps if kind is Rate else None)
-            job = Job(detector.network, schedule, size, size, layers)
+            job = Job(detector.network, schedule, size.height, size.width, layers)
             rows = {name: Row(reference.name, kind.name, name) for name in job.network.weights}
             if reference.backend:
                 _against_lava(detector, job, frames, rows, reference.backend)
@@ -91,6 +97,17 @@ def verify(
     if references and (silent := [name for name in layers if name not in spiked]):
         result.notes.append(f"No spike was compared in {', '.join(silent)}: try other images.")
     return result
+
+
+def _schedules(network: Network, steps: int | None, notes: list[str]) -> list[type[Schedule]]:
+    if steps is not None:
+        RunOptions(None, Rate, steps).schedule_for(network)
+    if network.graph.is_plain or network.levels <= MOST_UNARY_STEPS:
+        return list(network.schedules)
+    notes.append(
+        f"The exact schedule was left out, because it takes {network.levels} steps a frame."
+    )
+    return [kind for kind in network.schedules if kind is not Exact]
 
 
 def _references(against: Sequence[str] | str | None, notes: list[str]) -> list[Reference]:
@@ -148,7 +165,7 @@ def _against_brian(
         ours = {name: np.stack([outputs[name] for outputs in results]) for name in job.outputs}
         given = {IMAGE: np.reshape(batch, (len(batch), -1))} | {n: ours[n] for n in job.probes}
         tiles = [
-            (conv.layer, tile) for conv in job.graph.convs for tile in _tiles(job, conv, every)
+            (conv.layer, tile) for conv in job.graph.weighted for tile in _tiles(job, conv, every)
         ]
         for name, tile in track(tiles, f"brian2, {job.schedule.name}"):
             inputs = {source: spikes for source, spikes in given.items() if source != name}
@@ -157,14 +174,14 @@ def _against_brian(
                 rows[name].add(ours[name][i][..., tile], theirs, value, image, tile)
 
 
-def _tiles(job: Job, conv: Conv, every: bool) -> list[np.ndarray]:
+def _tiles(job: Job, conv: Weighted, every: bool) -> list[np.ndarray]:
     """Runs of a layer's neurons. A sample has all channels, at two corners and at random places."""
     channels, height, width = job.graph.values[conv.name].shape
     # Long frames cost memory for each neuron, whatever its synapses.
     cost = max(job.graph.fan_in(conv), 4 * job.schedule.steps)
     places = np.arange(height * width)
     if not every:
-        count = min(TILE_SYNAPSES, SAMPLE_SYNAPSES // len(job.graph.convs)) // (channels * cost)
+        count = min(TILE_SYNAPSES, SAMPLE_SYNAPSES // len(job.graph.weighted)) // (channels * cost)
         places = np.union1d(np.random.default_rng(0).permutation(places)[:count], places[[0, -1]])
     neurons = (places[:, None] * channels + np.arange(channels)).ravel()
     return np.array_split(neurons, -(-len(neurons) * cost // TILE_SYNAPSES))

@@ -10,7 +10,7 @@ import numpy as np
 
 from neurodet import limits
 from neurodet.graph.graph import Graph
-from neurodet.graph.nodes import IntegerNode
+from neurodet.graph.nodes import IMAGE, IntegerNode
 from neurodet.integer.network import Network
 from neurodet.integer.schedules import Schedule
 
@@ -29,7 +29,7 @@ class Job:
     probes: tuple[str, ...] = ()
     """The nodes whose spikes are wanted too."""
     trains: bool = True
-    """Whether a probe, which must then be a neuron, gives [steps, h, w, channels] or their sum."""
+    """Whether a probe, which must then be a neuron, gives [steps, h, w, channels] or its count."""
 
     @cached_property
     def graph(self) -> Graph[IntegerNode]:
@@ -53,6 +53,10 @@ class Job:
     def lags(self) -> dict[str, int]:
         """How many frames late each output is, when the network really steps through time."""
         return {name: self.schedule.lag * self.graph.values[name].depth for name in self.outputs}
+
+    def dtype(self, name: str) -> type[np.integer]:
+        """That of what a node sends."""
+        return np.uint8 if name == IMAGE else np.int32 if name in self.heads else self.network.dtype
 
     def check(self) -> None:
         limits.check("the number of neurons at this input size", self.neurons, limits.NEURONS)

@@ -11,6 +11,7 @@ from neurodet.backends.arrays.stepper import ArrayStepper
 from neurodet.backends.base import Job, Outputs
 from neurodet.backends.parts import Part
 from neurodet.graph.nodes import IMAGE
+from neurodet.integer.schedules import Code
 
 
 class Stepper(Protocol):
@@ -37,7 +38,9 @@ class Circuit:
         inputs, outputs = part.inputs + tuple(part.delays), tuple(sorted(early.union(part.outputs)))
         self.stepper = stepper(replace(part, inputs=inputs, outputs=outputs))
         self.lines = {
-            name: deque([np.zeros(part.value(name).channels_last, np.uint8)] * delay.steps)
+            name: deque(
+                [np.zeros(part.value(name).channels_last, part.job.dtype(name))] * delay.steps
+            )
             for name, delay in part.delays.items()
         }
 
@@ -58,13 +61,17 @@ def gather(job: Job, steps: Iterable[Outputs]) -> Outputs:
     """One frame's outputs from those of its steps."""
     trains: dict[str, list[np.ndarray]] = {name: [] for name in job.probes}
     sums: Outputs = {}
-    wide = np.min_scalar_type(255 * job.schedule.steps)
+    wide = (
+        job.network.dtype
+        if isinstance(job.schedule, Code)
+        else np.min_scalar_type(255 * job.schedule.steps)
+    )
     for outputs in steps:
         for name in job.probes:
             if job.trains:
                 trains[name].append(outputs[name])
             elif name in sums:
-                sums[name] += outputs[name]
+                sums[name] = job.schedule.carry * sums[name] + outputs[name]
             else:
                 sums[name] = outputs[name].astype(wide, copy=False)
     probes = {name: np.stack(train) for name, train in trains.items()} if job.trains else sums

@@ -59,7 +59,7 @@ class SpikingModel(Model):
     ) -> Iterator[Heads]:
         network, share = self.network, options.schedule_for(self.network).share
         for outputs in self.outputs(frames, options):
-            yield [network.finish(h.name, outputs[h.name], share) for h in network.graph.heads]
+            yield network.maps(outputs, share)
 
     def trains(self, frame: np.ndarray, options: RunOptions) -> dict[str, np.ndarray]:
         layers = tuple(self.network.neurons)

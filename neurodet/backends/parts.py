@@ -7,7 +7,7 @@ import numpy as np
 
 from neurodet.backends.base import Job
 from neurodet.graph.inference import Value
-from neurodet.graph.nodes import IMAGE, Conv, IntegerNode, MaxPool
+from neurodet.graph.nodes import IMAGE, IntegerNode, MaxPool, Weighted
 from neurodet.integer.schedules import COUNTS
 
 NEURON_MACS = 100
@@ -47,8 +47,8 @@ def prefix(job: Job, last: str) -> Part:
 def split(job: Job, count: int | None) -> list[Part]:
     """`count` runs of layers with about equal work, or else one part for each layer.
 
-    Pools, upsampling and concats are computed by each part that reads them, so that what travels
-    is binary. Only a max-pool that is a layer's sole reader stays with it, and shrinks its output.
+    Pools, upsampling, slices and concats are computed by each part that reads them, so that what
+    travels is binary. Only a max-pool that is a layer's sole reader stays with it.
     """
     graph, runs = job.graph, _runs(job, count)
     placed = {IMAGE}.union(*runs)
@@ -66,7 +66,7 @@ def split(job: Job, count: int | None) -> list[Part]:
 
 def _runs(job: Job, count: int | None) -> list[set[str]]:
     """The names of the nodes that belong to one part alone, for each part."""
-    layers = [_layer(job, conv) for conv in job.graph.convs]
+    layers = [_layer(job, conv) for conv in job.graph.weighted]
     work = np.array([_work(job, nodes) for nodes in layers])
     homes = np.arange(len(layers))
     if count:
@@ -78,7 +78,7 @@ def _runs(job: Job, count: int | None) -> list[set[str]]:
     return list(runs.values())
 
 
-def _layer(job: Job, conv: Conv) -> list[IntegerNode]:
+def _layer(job: Job, conv: Weighted) -> list[IntegerNode]:
     """A conv, its neuron if it has one, and the max-pool that alone reads that."""
     nodes = [conv, *job.graph.readers[conv.name]]
     match job.graph.readers[nodes[-1].name]:

@@ -65,7 +65,11 @@ def energy(
             for layer in (*summary["layers"], summary | {"name": "total"})
         ]
         table(["layer", "dense MACs", "synaptic ops", "updates", "firing rate", "sparsity"], rows)
-        say(f"Per image. The first layer also takes {summary['first_layer_macs']:,.0f} MACs.")
+        first = f"The first layer also takes {summary['first_layer_macs']:,.0f} MACs."
+        say(f"Per image, in {result.schedule}. {first}")
+        if hosted := [layer["name"] for layer in summary["layers"] if not layer["spiking"]]:
+            macs = summary["host_macs"]
+            say(f"Not spiking: {', '.join(hosted)}, with {macs:,.0f} MACs on the host.")
         say()
         energy_summary(result)
     fail_on(result.unreadable)
@@ -78,25 +82,39 @@ def inspect(
     names: o.Names = None,
     size: o.Size = None,
     activation: o.Activation = None,
+    pixels: o.Pixels = None,
 ) -> None:
     """Describe a model, and how an exported one fits Loihi 2."""
-    found = neurodet.inspect(neurodet.load(model, cfg, names, size=size, activation=activation))
+    found = neurodet.inspect(
+        neurodet.load(model, cfg, names, size=size, activation=activation, pixels=pixels)
+    )
     if json:
         say_json(found)
         return
-    kind = f"L={found['levels']}" if found["levels"] else "float"
-    say(f"{model}: {kind}, {found['size']}x{found['size']} input ({found['resize']})")
+    kind = f"L={found['levels']}" if found["plain"] else f"counts up to {found['levels']}"
+    kind = kind if found["levels"] else "float"
+    width, height = [found["size"]] * 2 if isinstance(found["size"], int) else found["size"]
+    say(f"{model}: {kind}, {width}x{height} input ({found['resize']})")
     say(f"{found['weights']:,} weights, {found['macs']:,} multiply-accumulates")
-    say(f"Classes: {', '.join(found['classes'])}")
+    say(f"Classes: {', '.join(found['classes']) or 'none, because its head is not a known one'}")
     say()
     rows = [
         [row["name"], "x".join(map(str, row["shape"])), row["macs"] or ""]
         for row in found["layers"]
     ]
-    if "loihi" in found:
+    if found.get("loihi"):
         _print_integers(found, rows)
-    else:
-        table(["layer", "output", "MACs"], rows)
+        return
+    table(["layer", "output", "MACs"], rows)
+    if "schedules" in found:
+        say()
+        _print_schedules(found)
+        say(f"It has no stock layers for NetX or a chip, because {found['lacks_layers']}.")
+
+
+def _print_schedules(found: dict[str, Any], *more: list[Any]) -> None:
+    timings = [[name, *timing.values()] for name, timing in found["schedules"].items()]
+    table(["schedule", "steps a frame", "latency in steps"], [*timings, *more])
 
 
 def _print_integers(found: dict[str, Any], rows: list[list[Any]]) -> None:
@@ -118,11 +136,7 @@ def _print_integers(found: dict[str, Any], rows: list[list[Any]]) -> None:
             else "Some ranges exceed the chip's widths: export with --target loihi."
         )
     )
-    timings = [[name, *timing.values()] for name, timing in found["schedules"].items()]
-    table(
-        ["schedule", "steps a frame", "latency in steps"],
-        [*timings, ["stock NetX", 1, chip["latency"]]],
-    )
+    _print_schedules(found, ["stock NetX", 1, chip["latency"]])
     say()
     options = [[n, *option.values()] for n, option in enumerate(chip["with_host_layers"][:4])]
     table(["layers on the host", "neurons", "synapses", "cores", "chips"], options)

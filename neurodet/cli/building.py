@@ -21,8 +21,12 @@ def train(
         Path | None, Option(help="The float detector that --init came from.")
     ] = None,
     activation: Annotated[
-        Literal["qcfs", "leaky"], Option(help="Spike counts, or floats.")
-    ] = "qcfs",
+        Literal["qcfs", "leaky", "float"] | None,
+        Option(
+            help="Spike counts, leaky ReLU, or those of --init.  "
+            "[default: qcfs, or float for weights with adds or groups]"
+        ),
+    ] = None,
     levels: Annotated[int | None, Option(help="L, the most spikes a frame.  [default: 4]")] = None,
     pool: o.Pool = None,
     size: o.Size = None,
@@ -69,27 +73,36 @@ def train(
 
 
 def convert(
-    weights: Annotated[Path, Argument(help="A checkpoint, a YOLOv7 .pt or Darknet .weights.")],
+    weights: Annotated[
+        Path, Argument(help="An .onnx file, a YOLO .pt, Darknet .weights or a checkpoint.")
+    ],
     data: o.Images,
     out: Annotated[Path, Option("--out", "-o", help="The checkpoint to write.")],
-    levels: Annotated[int, Option(help="L, the most spikes a frame.")] = 8,
-    epochs: Annotated[int, Option(help="Of distillation; 0 only calibrates.")] = 40,
+    keep: o.Keep = None,
+    levels: Annotated[
+        int | None, Option(help="Make a plain QCFS network with this L instead.")
+    ] = None,
+    epochs: Annotated[
+        int | None, Option(help="Of distillation.  [default: 0, or 40 with --levels]")
+    ] = None,
     pool: o.Pool = None,
     size: o.Size = None,
     batch: o.Batch = 16,
-    rate: Annotated[float, Option(help="The learning rate.")] = 0.005,
+    rate: Annotated[float | None, Option(help="The learning rate.")] = None,
     sparsity: o.Sparsity = 0.0,
     seed: o.Seed = 0,
     cfg: o.Cfg = None,
     names: o.Names = None,
     activation: o.Activation = None,
+    pixels: o.Pixels = None,
     force: o.ForceResult = False,
 ) -> None:
-    """Turn a float detector into a QCFS one."""
+    """Turn a float detector into a spiking one."""
     written = neurodet.convert(
         weights,
         data,
         out,
+        keep=keep,
         levels=levels,
         epochs=epochs,
         pool=pool,
@@ -101,13 +114,14 @@ def convert(
         cfg=cfg,
         names=names,
         activation=activation,
+        pixels=pixels,
         force=force,
     )
     say(f"Wrote {written}")
 
 
 def export(
-    checkpoint: Annotated[Path, Argument(help="QCFS weights, or float ones with --data.")],
+    checkpoint: Annotated[Path, Argument(help="Spiking weights, or float ones with --data.")],
     out: Annotated[
         Path | None, Option("--out", "-o", help="[default: netx_exports/<stem>.net]")
     ] = None,
@@ -118,10 +132,14 @@ def export(
     data: Annotated[
         Path | None, Option(help="Images to measure the cost on, and to calibrate on.")
     ] = None,
-    levels: Annotated[int | None, Option(help="L for float weights.  [default: 16]")] = None,
+    keep: o.Keep = None,
+    levels: Annotated[
+        int | None, Option(help="Make float weights a plain network with this L.")
+    ] = None,
     cfg: o.Cfg = None,
     names: o.Names = None,
     activation: o.Activation = None,
+    pixels: o.Pixels = None,
     force: o.ForceResult = False,
 ) -> None:
     """Quantize a checkpoint and write it as a NetX file."""
@@ -131,17 +149,21 @@ def export(
         size=size,
         target=target,
         data=data,
+        keep=keep,
         levels=levels,
         cfg=cfg,
         names=names,
         activation=activation,
+        pixels=pixels,
         force=force,
     )
     say(f"Wrote {result.path} (L={result.levels}, for {target})")
+    if result.lacks_layers:
+        say(f"It has no stock layers for NetX or a chip, because {result.lacks_layers}.")
     errors = ", ".join(f"{error:.1%} for {name}" for name, error in result.errors.items())
     say(f"Rounding changes the worst layer's weights by {errors}")
     if result.basis:
-        say(f"mAP@.5 against {result.basis}")
+        say(f"{result.measure} against {result.basis}")
     elif target == "loihi":
         say("Add --data to measure what that costs in mAP")
     for name, score in result.scores.items():

@@ -41,13 +41,16 @@ def run(
     names: o.Names = None,
     size: o.Size = None,
     activation: o.Activation = None,
+    pixels: o.Pixels = None,
     force: o.Force = False,
 ) -> None:
     """Detect objects in images, a video or a camera."""
     live = [source for source in map(_live_source, sources) if source is not None]
     if (live or show) and not len(live) == len(sources) == 1:
         raise NeurodetError("give one video or camera on its own; only those can be shown")
-    with neurodet.load(model, cfg, names, size=size, activation=activation) as detector:
+    with neurodet.load(
+        model, cfg, names, size=size, activation=activation, pixels=pixels
+    ) as detector:
         _announce(detector, backend, schedule, steps, per_layer, host_layers)
         if live:
             frames = neurodet.watch(
@@ -143,9 +146,12 @@ def evaluate(
     names: o.Names = None,
     size: o.Size = None,
     activation: o.Activation = None,
+    pixels: o.Pixels = None,
 ) -> None:
     """Score a model: mAP, precision, recall and F1."""
-    with neurodet.load(model, cfg, names, size=size, activation=activation) as detector:
+    with neurodet.load(
+        model, cfg, names, size=size, activation=activation, pixels=pixels
+    ) as detector:
         _announce(detector, backend, schedule, steps, per_layer, host_layers)
         scores = neurodet.evaluate(
             detector,

@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 ModelFile = Annotated[
     Path,
-    Argument(metavar="MODEL", help="A .net file, a checkpoint, a YOLOv7 .pt or Darknet .weights."),
+    Argument(
+        metavar="MODEL", help="A .net or .onnx file, a checkpoint, a YOLO .pt or Darknet .weights."
+    ),
 ]
 NetFile = Annotated[Path, Argument(metavar="FILE", help="An exported .net file.")]
 Data = Annotated[
@@ -23,6 +25,10 @@ Activation = Annotated[
     Literal["leaky", "relu", "silu"] | None,
     Option(help="What a bare state dict was trained with."),
 ]
+Pixels = Annotated[
+    Literal["rgb", "bgr", "rgb255", "bgr255"] | None,
+    Option(help="What an ONNX model takes: from 0 to 1, or to 255."),
+]
 Force = Annotated[
     bool, Option("--force", help="Replace a file that is not this command's own earlier output.")
 ]
@@ -37,8 +43,8 @@ Backend = Annotated[
     Option(help="What runs a .net file.  [default: native]"),
 ]
 Schedule = Annotated[
-    Literal["exact", "graded", "rate"] | None,
-    Option(help="How it runs through time.  [default: exact]"),
+    Literal["exact", "binary", "graded", "rate"] | None,
+    Option(help="How it runs through time.  [default: exact if it is plain, else binary]"),
 ]
 Steps = Annotated[
     int | None, Option(help="T, the steps a frame of the rate schedule.  [default: L]")
@@ -46,7 +52,11 @@ Steps = Annotated[
 PerLayer = Annotated[bool, Option("--per-layer", help="With lava: one Process for each layer.")]
 HostLayers = Annotated[int, Option(help="With netx or loihi: the first layers to run on the host.")]
 
-Size = Annotated[int | None, Option(help="The side of the square input, a multiple of 32.")]
+Size = Annotated[str | None, Option(metavar="N|WxH", help="The input's size, in multiples of 32.")]
+Keep = Annotated[
+    float | None,
+    Option(help="The share of the float mAP to keep, with the fewest spikes.  [default: 0.99]"),
+]
 Pool = Annotated[Literal["max", "avg"] | None, Option(help="The kind of pooling.")]
 Batch = Annotated[int, Option(help="Images in a step.")]
 Sparsity = Annotated[float, Option(help="The penalty on synaptic operations; try 0.3 to 1.5.")]

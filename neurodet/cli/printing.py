@@ -54,12 +54,10 @@ def energy_summary(energy: Energy) -> None:
         ]
         for name, form in energy.forms.items()
     ]
-    even = [f"break-even firing rate in exact (it is {energy.firing_rate():.3f})", ""]
+    even = [f"break-even firing rate in {energy.schedule} (it is {energy.firing_rate():.3f})", ""]
     table(["form", "images", *energy.prices], [*rows, [*even, *energy.break_even().values()]])
     if lost := [name for name, ratio in energy.ratios().items() if ratio < 1]:
-        say(
-            f"In exact, spikes cost more than the dense network at these prices: {', '.join(lost)}."
-        )
+        say(f"In {energy.schedule}, spikes cost more than the dense network at: {', '.join(lost)}.")
     say(NOTE)
 
 

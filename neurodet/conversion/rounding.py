@@ -1,13 +1,23 @@
 """Scaling and rounding one layer's weights.
 
-Weights are [channels, inputs, kernel, kernel] and `peak` is the largest value of each input.
+Weights are [channels, inputs, kernel, kernel] and `x` is what they read.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from neurodet.integer.network import Neurons, Readout, current_range, input_peaks, largest_current
+from neurodet.graph.inference import Value
+from neurodet.integer.network import (
+    LARGEST_CEILING,
+    LARGEST_SUM,
+    TABLE_SIZE,
+    Neurons,
+    Readout,
+    by_weight,
+    current_range,
+    largest_current,
+)
 from neurodet.targets.netx.target import Target
 
 WEIGHT = 127
@@ -24,10 +34,10 @@ class Loss:
 
 
 def round_neurons(
-    weight: np.ndarray, bias: np.ndarray, peak: np.ndarray, levels: int, target: Target
+    weight: np.ndarray, bias: np.ndarray, x: Value, levels: int, target: Target
 ) -> tuple[np.ndarray, Neurons, Loss]:
     """Integer neurons whose count is `clip(floor(W·x + b + 1/2), 0, L)`, as nearly as can be."""
-    least, most = (np.floor(bias + end + 0.5) for end in current_range(weight, peak))
+    least, most = (np.floor(bias + end + 0.5) for end in current_range(weight, x))
     # A channel that no input can move needs no weights, however odd its values are.
     constant = least.clip(0, levels) == most.clip(0, levels)
     weight, bias = weight * ~_column(constant), np.where(constant, least.clip(0, levels), bias)
@@ -36,7 +46,7 @@ def round_neurons(
     with np.errstate(divide="ignore"):
         ceilings = {
             "8-bit weights": WEIGHT / np.abs(weight).max((1, 2, 3)),
-            f"currents up to {target.current:,}": target.current / largest_current(weight, peak),
+            f"currents up to {target.current:,}": target.current / largest_current(weight, x),
             f"biases up to {target.bias:,}": target.bias / (np.abs(centre) + (levels + 1) / 2),
         }
     scale = np.min(list(ceilings.values()), 0)
@@ -49,26 +59,44 @@ def round_neurons(
         integers[pending] = _round(weight[pending] * _column(scale[pending]))
         middle = np.floor(scale * centre + threshold * (levels + 1) / 2).astype(int)
         offset = middle - threshold // 2
-        pending = largest_current(integers, peak) > target.current
+        pending = largest_current(integers, x) > target.current
         pending |= target.largest_biases(Neurons(offset, threshold), levels) > target.bias
         scale[pending] *= 0.98
     neurons = Neurons(offset.astype(np.int32), threshold.astype(np.int32))
     return integers, neurons, _loss(weight, integers / _column(threshold), ceilings)
 
 
-def round_readout(
-    weight: np.ndarray, bias: np.ndarray, peak: np.ndarray, target: Target
-) -> tuple[np.ndarray, Readout, Loss]:
-    # Rounding adds under 1 to each weight.
-    room = target.readout - input_peaks(weight, peak).sum(1).max()
-    ceilings = {
-        "8-bit weights": WEIGHT / np.maximum(np.abs(weight).max((1, 2, 3)), 1e-12),
-        f"sums up to {target.readout:,}": room / np.maximum(largest_current(weight, peak), 1e-12),
+def round_staircase(
+    weight: np.ndarray, bias: np.ndarray, x: Value, domain: np.ndarray, target: Target
+) -> tuple[np.ndarray, np.ndarray, Loss]:
+    """Integer weights, and each channel's scale, with room for a table over its `domain`."""
+    largest_threshold = LARGEST_CEILING // (TABLE_SIZE - 1) - 1
+    ceilings = _sum_ceilings(weight, x, target.current) | {
+        "thresholds": largest_threshold * (TABLE_SIZE - 1) / (domain[1] - domain[0] + 1e-30),
+        "biases": (LARGEST_SUM - 1) / (np.abs(bias - domain[0]) + 1e-30),
     }
+    scale = np.min(list(ceilings.values()), 0)
+    integers = _round(weight * _column(scale))
+    return integers, scale, _loss(weight, integers / _column(scale), ceilings)
+
+
+def round_readout(
+    weight: np.ndarray, bias: np.ndarray, x: Value, target: Target
+) -> tuple[np.ndarray, Readout, Loss]:
+    ceilings = _sum_ceilings(weight, x, target.readout)
     scale = np.min(list(ceilings.values()), 0)
     integers = _round(weight * _column(scale))
     readout = Readout((bias * scale).astype(np.float32), (1 / scale).astype(np.float32))
     return integers, readout, _loss(weight, integers / _column(scale), ceilings)
+
+
+def _sum_ceilings(weight: np.ndarray, x: Value, limit: int) -> dict[str, np.ndarray]:
+    # Rounding adds under 1 to each weight.
+    room = limit - by_weight(weight, np.maximum(x.peak, -x.low)).sum(1).max()
+    return {
+        "8-bit weights": WEIGHT / np.maximum(np.abs(weight).max((1, 2, 3)), 1e-12),
+        f"sums up to {limit:,}": room / np.maximum(largest_current(weight, x), 1e-12),
+    }
 
 
 def _round(weight: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from neurodet.data.splits import Splits
 from neurodet.detection.evaluation import evaluate, labelled_by
 from neurodet.detection.model import Model
 from neurodet.detection.patterns import patterns
+from neurodet.detection.sources import frames_of
 from neurodet.errors import NeurodetError
 from neurodet.progress import note
 from neurodet.text import count
@@ -21,6 +22,7 @@ LEAST_SHARE = 0.1
 """A stage that keeps less of the score than this makes a useless detector."""
 LEAST_SCORE = 0.05
 """A detector below this has nothing to lose."""
+MAP_IMAGES = 16
 LEAST_CONTRAST = 4
 """In grey levels, between the cells of an 8x8 grid over an image."""
 
@@ -28,13 +30,19 @@ LEAST_CONTRAST = 4
 @dataclass(frozen=True)
 class Check:
     scores: dict[str, float]
-    """The mAP@.5 of each model."""
+    """That of each model."""
     basis: str
     """What the scores were measured against."""
+    measure: str = "mAP@.5"
 
     def __str__(self) -> str:
         scores = ", ".join(f"{score:.3f} for {name}" for name, score in self.scores.items())
-        return f"mAP@.5 against {self.basis}" + (f": {scores}" if scores else "")
+        return f"{self.measure} against {self.basis}" + (f": {scores}" if scores else "")
+
+    def kept(self, source: str, result: str) -> str:
+        """A clause that gives the one's score as a share of the other's, if that tells anything."""
+        had = self.scores.get(source, 0)
+        return f", which keeps {self.scores[result] / had:.1%}" if had >= LEAST_SCORE else ""
 
 
 def check_result(
@@ -56,8 +64,8 @@ def _refuse(check: Check, force: bool) -> None:
     problem = f"the result keeps under {LEAST_SHARE:.0%} of its source's accuracy ({check})"
     if not force:
         raise NeurodetError(
-            f"{problem}: keep to the trained size, use more levels and images like those that it "
-            "is to work on, or add --force to write it anyway"
+            f"{problem}: keep to the trained size, raise --keep or --levels, use images like "
+            "those that it is to work on, or add --force to write it anyway"
         )
     note(f"Forced to write, though {problem}")
 
@@ -65,12 +73,33 @@ def _refuse(check: Check, force: bool) -> None:
 def _comparisons(models: Mapping[str, Model], splits: Splits, most: int) -> Iterator[Check]:
     """The models' scores on up to `most` images: by labels, and then against the first model."""
     source = next(iter(models.values()))
+    if not source.blueprint.head_format.detects:
+        yield _likeness(
+            models, (splits.validation or splits.training).subset(min(most, MAP_IMAGES))
+        )
+        return
     for dataset, basis in _references(source, splits, most):
         if any(not label.ignored for sample in dataset.samples for label in sample.labels):
             scores = {name: evaluate(model, dataset) for name, model in models.items()}
             for problem in next(iter(scores.values())).unreadable:
                 note(f"Left out of the check: {problem}")
             yield Check({name: score.map50 for name, score in scores.items()}, basis)
+
+
+def _likeness(models: Mapping[str, Model], images: Dataset) -> Check:
+    """The share of the variance of the first model's worst map that each model explains."""
+    source, scores = next(iter(models.values())), {}
+    for name, model in models.items():
+        frames = list(frames_of(images.images, model.blueprint))
+        maps = (map(np.stack, zip(*each.stream(frames), strict=True)) for each in (model, source))
+        missed = (
+            np.square(ours - theirs).mean() / (theirs.var((0, 2, 3)).mean() + 1e-30)
+            for ours, theirs in zip(*maps, strict=True)
+        )
+        scores[name] = max(0.0, 1 - float(max(missed)))
+    return Check(
+        scores, f"the source's maps on {count(len(images), 'image')}", "Explained variance"
+    )
 
 
 def _references(source: Model, splits: Splits, most: int) -> Iterator[tuple[Dataset, str]]:
@@ -85,7 +114,7 @@ def _references(source: Model, splits: Splits, most: int) -> Iterator[tuple[Data
         except NeurodetError as error:
             note(f"The {side} labels are not used, because {error}")
         yield labelled_by(source, sample), f"the source's own detections on {images}"
-    made_up = tuple(Sample(frame) for frame in patterns(source.blueprint.size))  # type: ignore[arg-type]
+    made_up = tuple(Sample(frame) for frame in patterns(source.blueprint))  # type: ignore[arg-type]
     yield (
         labelled_by(source, Dataset((), made_up)),
         "the source's own detections on generated patterns, since it finds nothing in the data",

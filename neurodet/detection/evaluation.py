@@ -35,6 +35,7 @@ def evaluate(
     model: Model, dataset: Dataset, options: RunOptions = DEFAULTS, collect: Collect = outcomes
 ) -> Scores:
     """Score a model. `collect` may spread the images over several processes."""
+    model.blueprint.head_format.check_detects()
     dataset = dataset.renumbered(model.classes)
     results = collect(model, dataset.samples, replace(SCORED, most=most_boxes(dataset)), options)
     unreadable = tuple(result for result in results if isinstance(result, str))

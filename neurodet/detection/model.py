@@ -58,7 +58,7 @@ class Model(ABC):
     def stream(
         self, frames: Iterable[np.ndarray], options: RunOptions = DEFAULTS
     ) -> Iterator[Heads]:
-        """The heads for each uint8 [height, width, 3] frame, in order. Frames share one size."""
+        """The heads for each uint8 [height, width, channels] frame, in order. All have one size."""
 
     def trains(self, frame: np.ndarray, options: RunOptions) -> dict[str, np.ndarray]:
         """What `spikes` gives, for a frame."""
@@ -101,18 +101,21 @@ class Model(ABC):
         per_layer: bool = False,
         host_layers: int = 0,
     ) -> list[np.ndarray]:
-        """From uint8 RGB [N, 3, H, W] to float32 [N, anchors·(5+classes), h, w], finest first."""
+        """From uint8 RGB [N, C, H, W] to float32 maps [N, channels, h, w], finest first."""
         options = RunOptions.of(backend, schedule, steps, per_layer, host_layers)
-        pixels = as_array(pixels)
-        if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[1] != 3:
+        pixels, channels = as_array(pixels), self.blueprint.channels
+        if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[1] != channels:
             raise NeurodetError(
-                f"pixels must be uint8 [N, 3, H, W], not {pixels.dtype} {list(pixels.shape)}"
+                f"pixels must be uint8 [N, {channels}, H, W], "
+                f"not {pixels.dtype} {list(pixels.shape)}"
             )
         count, _, height, width = pixels.shape
         limits.check_side(height)
         limits.check_side(width)
-        graph = self.blueprint.graph.at(height, width)
-        heads = [np.empty((count, *graph.values[h.name].shape), np.float32) for h in graph.heads]
+        heads = [
+            np.empty((count, *shape), np.float32)
+            for shape in self.blueprint.map_shapes(height, width)
+        ]
         for i, frame in enumerate(self.stream(pixels.transpose(0, 2, 3, 1), options)):
             for head, values in zip(heads, frame, strict=True):
                 head[i] = values
@@ -153,7 +156,7 @@ class Model(ABC):
         per_layer: bool = False,
         host_layers: int = 0,
     ) -> dict[str, np.ndarray]:
-        """Each layer's spikes for one image, as uint8 [steps, channels, height, width]."""
+        """Each layer's spikes for one image, as bytes [steps, channels, height, width]."""
         options = RunOptions.of(backend, schedule, steps, per_layer, host_layers)
         (frame,) = frames_of([image], self.blueprint)
         return self.trains(frame, options)
@@ -162,6 +165,7 @@ class Model(ABC):
         self, images: Iterable[Source], selection: Selection, options: RunOptions = DEFAULTS
     ) -> Iterator[Found | NeurodetError]:
         """Stream results in order. An unreadable image gives its error, and the rest go on."""
+        self.blueprint.head_format.check_detects()
         threads = thread_count()
         if (
             isinstance(images, Sequence)
@@ -212,5 +216,6 @@ class Model(ABC):
             except NeurodetError as error:
                 return error
 
-        held = map(deferred if isinstance(images, Sequence) else snapshot, images)
+        hold = deferred if isinstance(images, Sequence) else snapshot
+        held = (hold(image, self.blueprint.channels) for image in images)
         return parallel_map(fit_or_fail, held, thread_count())

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, fields
 from typing import ClassVar
 
-from neurodet.errors import NeurodetError
+from neurodet.errors import NeurodetError, not_plain
 from neurodet.integer.network import Network
-from neurodet.integer.schedules import SCHEDULES, Exact, Schedule
+from neurodet.integer.schedules import SCHEDULES, Schedule
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,10 @@ class RunOptions:
         return self.backend or Native()
 
     def schedule_for(self, network: Network) -> Schedule:
-        return (self.schedule or Exact).of(network.levels, self.steps)
+        kind = self.schedule or type(network.default_code)
+        if kind not in network.schedules:
+            raise not_plain(f"the {kind.name} schedule")
+        return kind.of(network.levels, self.steps)
 
     def refuse_any(self) -> None:
         """For a model that does not spike."""

@@ -5,21 +5,20 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from neurodet.graph.blueprint import Blueprint
+
 CANDIDATES = 24
 
 
-def patterns(size: int) -> Iterator[np.ndarray]:
+def patterns(blueprint: Blueprint) -> Iterator[np.ndarray]:
     """Coloured noise at several scales, from smooth to hard-edged, on dark to white ground."""
-    rng = np.random.default_rng(0)
+    rng, size = np.random.default_rng(0), blueprint.size
     for i in range(CANDIDATES):
-        sides = rng.integers(2, (8, 32, size + 1))
-        layers = (
-            cv2.resize(rng.normal(size=(n, n, 3)) + rng.normal(size=(n, n, 1)), (size, size))
-            for n in sides
+        sides = rng.integers(2, (8, 32, max(size) + 1))
+        coarse = (
+            rng.normal(size=(n, n, blueprint.channels)) + rng.normal(size=(n, n, 1)) for n in sides
         )
-        noise = sum(
-            weight * layer for weight, layer in zip(rng.dirichlet([1, 1, 1]), layers, strict=True)
-        )
-        yield np.clip((70, 128, 230)[i % 3] + (60, 150, 600, 3000)[i % 4] * noise, 0, 255).astype(
-            np.uint8
-        )
+        layers = zip(rng.dirichlet([1, 1, 1]), coarse, strict=True)
+        noise = sum(weight * cv2.resize(layer, size) for weight, layer in layers)
+        ground, contrast = (70, 128, 230)[i % 3], (60, 150, 600, 3000)[i % 4]
+        yield np.atleast_3d(np.clip(ground + contrast * noise, 0, 255)).astype(np.uint8)

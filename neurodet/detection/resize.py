@@ -1,4 +1,4 @@
-"""Fitting an image to the network's square input, and boxes back to the image."""
+"""Fitting an image to the network's input, and boxes back to the image."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from neurodet.graph.blueprint import Resize
+from neurodet.graph.size import Size
 
 GREY = 114
 
@@ -19,11 +20,14 @@ class Placement:
     corner: tuple[int, int]
 
     @classmethod
-    def of(cls, width: int, height: int, size: int, mode: Resize) -> Placement:
+    def of(cls, width: int, height: int, size: Size, mode: Resize) -> Placement:
         if mode == "stretch":
-            return cls((width, height), (size, size), (0, 0))
-        w, h = (max(1, round(side * size / max(width, height))) for side in (width, height))
-        return cls((width, height), (w, h), ((size - w) // 2, (size - h) // 2))
+            return cls((width, height), size, (0, 0))
+        room, side = min(
+            (size.width, width), (size.height, height), key=lambda pair: pair[0] / pair[1]
+        )
+        w, h = (max(1, round(each * room / side)) for each in (width, height))
+        return cls((width, height), (w, h), ((size.width - w) // 2, (size.height - h) // 2))
 
     def restore(self, boxes: np.ndarray) -> np.ndarray:
         """Corner boxes in input pixels, as boxes inside the original image."""
@@ -31,13 +35,12 @@ class Placement:
         return ((boxes - self.corner * 2) * (limit / (self.scaled * 2))).clip(0, limit)
 
 
-def fit(image: np.ndarray, size: int, mode: Resize) -> tuple[np.ndarray, Placement]:
+def fit(image: np.ndarray, size: Size, mode: Resize) -> tuple[np.ndarray, Placement]:
     """Stretch an image as Darknet does, or centre it on grey as YOLOv7 does."""
     placement = Placement.of(image.shape[1], image.shape[0], size, mode)
     frame = cv2.resize(image, placement.scaled, interpolation=cv2.INTER_LINEAR)
-    if placement.scaled != (size, size):
+    if placement.scaled != size:
         (x, y), (w, h) = placement.corner, placement.scaled
-        frame = cv2.copyMakeBorder(
-            frame, y, size - y - h, x, size - x - w, cv2.BORDER_CONSTANT, value=(GREY,) * 3
-        )
-    return frame, placement
+        margins = y, size.height - y - h, x, size.width - x - w
+        frame = cv2.copyMakeBorder(frame, *margins, cv2.BORDER_CONSTANT, value=(GREY,) * 4)
+    return frame.reshape(size.height, size.width, -1), placement

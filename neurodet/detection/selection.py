@@ -39,7 +39,7 @@ class Selection:
 
 def select(heads: Sequence[np.ndarray], blueprint: Blueprint, selection: Selection) -> Boxes:
     """One image's detections in input pixels."""
-    rows = blueprint.head_format.decode(heads, blueprint.size, selection.confidence)
+    rows = blueprint.head_format.decode(heads, blueprint.size.width, selection.confidence)
     table = rows[:, 5:] * rows[:, 4:5]
     passing = table > selection.confidence
     if blueprint.head_format.best_class_only and not selection.every_class:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from neurodet.graph.blueprint import Blueprint
 from neurodet.graph.builder import Builder
 from neurodet.graph.nodes import IMAGE, Pooling
+from neurodet.graph.size import SizeLike
 from neurodet.heads.formats import Region, Yolov7
 
 
 def yolo_lite(
-    classes: Sequence[str], size: int = 224, width: float = 1.0, pool: Pooling = "max"
+    classes: Sequence[str], size: SizeLike = 224, width: float = 1.0, pool: Pooling = "max"
 ) -> Blueprint:
     """YOLO-LITE, "trial 3": a chain of six 3x3 convolutions with one YOLOv2 head."""
     net, x = Builder(width), IMAGE
@@ -22,7 +23,7 @@ def yolo_lite(
 
 
 def yolov7_tiny(
-    classes: Sequence[str], size: int = 640, width: float = 1.0, pool: Pooling = "max"
+    classes: Sequence[str], size: SizeLike = 640, width: float = 1.0, pool: Pooling = "max"
 ) -> Blueprint:
     """YOLOv7-tiny. Layers are numbered as upstream numbers them."""
     net = Builder(width)

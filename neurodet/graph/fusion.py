@@ -1,18 +1,29 @@
-"""The pass that joins each convolution with what follows it, for the fast engines and PyTorch."""
+"""The pass that joins each weighted node with what follows it, for the fast engines and PyTorch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from neurodet.errors import unhandled
-from neurodet.graph.nodes import Activation, Conv, MaxPool, Neuron, Route, Spike
+from neurodet.graph.nodes import (
+    Activation,
+    Add,
+    Attention,
+    Conv,
+    MaxPool,
+    Neuron,
+    Route,
+    Spike,
+    Staircase,
+    Weighted,
+)
 from neurodet.graph.window import HALVING
 
 
 @dataclass(frozen=True)
 class Layer[N: Neuron]:
-    """A convolution with its neuron, or a head, which has none."""
+    """A weighted node with its neuron, or a head, which has none."""
 
-    conv: Conv
+    synapses: Weighted
     neuron: N | None = None
     pool: MaxPool | None = None
     """A 2x2 max-pool, taken of the currents: the largest current gives the largest output."""
@@ -20,15 +31,15 @@ class Layer[N: Neuron]:
     @property
     def name(self) -> str:
         """That of its last node, whose output it gives."""
-        return (self.pool or self.neuron or self.conv).name
+        return (self.pool or self.neuron or self.synapses).name
 
     @property
     def sources(self) -> tuple[str, ...]:
-        return self.conv.sources
+        return self.synapses.sources
 
 
 def fuse[N: Neuron](
-    nodes: Sequence[Conv | N | Route], may_pool: Callable[[Layer[N]], bool]
+    nodes: Sequence[Weighted | N | Route], may_pool: Callable[[Layer[N]], bool]
 ) -> list[Layer[N] | Route]:
     """`may_pool` tells whether a layer may take in its pool, and never make its own output."""
     reads = [source for node in nodes for source in node.sources]
@@ -36,15 +47,16 @@ def fuse[N: Neuron](
     for node in nodes:
         before = steps.get(node.source)
         match node:
-            case Conv():
+            case Conv() | Add() | Attention():
                 steps[node.name] = Layer(node)
-            case Activation() | Spike():
+            case Activation() | Spike() | Staircase():
                 assert isinstance(before, Layer)
                 del steps[before.name]
-                steps[node.name] = Layer(before.conv, node)
+                steps[node.name] = Layer(before.synapses, node)
             case MaxPool() if (
                 node.window == HALVING
                 and isinstance(before, Layer)
+                and isinstance(before.synapses, Conv)
                 and before.pool is None
                 and before.neuron is not None
                 and before.neuron.never_falls
@@ -52,7 +64,7 @@ def fuse[N: Neuron](
                 and may_pool(before)
             ):
                 del steps[before.name]
-                steps[node.name] = Layer(before.conv, before.neuron, node)
+                steps[node.name] = Layer(before.synapses, before.neuron, node)
             case _ if isinstance(node, Route):
                 steps[node.name] = node
             case _:

@@ -8,9 +8,20 @@ from functools import cached_property
 from typing import Protocol
 
 from neurodet import limits
-from neurodet.errors import NeurodetError
-from neurodet.graph.inference import Shape, Value, infer, pixels
-from neurodet.graph.nodes import IMAGE, Conv, Neuron, Node, Pool
+from neurodet.errors import NeurodetError, unhandled
+from neurodet.graph.inference import Shape, Value, infer, input_of, joined, pixels
+from neurodet.graph.nodes import (
+    IMAGE,
+    Add,
+    Attention,
+    Conv,
+    Linear,
+    Neuron,
+    Node,
+    Pool,
+    Spike,
+    Weighted,
+)
 
 NAME = re.compile(r"[A-Za-z_]\w*(\.\w+)?", re.ASCII)
 
@@ -39,7 +50,7 @@ class Graph[N: Node = Node]:
             readers = [reader.layer for reader in self.readers[node.name]]
             if not isinstance(node, Conv) and not readers:
                 raise NeurodetError(f"layer {node.layer} leads to no head")
-            if isinstance(node, Conv) and readers not in ([], [node.layer]):
+            if isinstance(node, Weighted) and readers not in ([], [node.layer]):
                 raise NeurodetError(f"layer {node.layer} must have one neuron, of its own name")
         if any(head.source == IMAGE for head in self.heads):
             raise NeurodetError("a head cannot read the image")
@@ -65,12 +76,12 @@ class Graph[N: Node = Node]:
         return self.trace(pixels(self.input), infer)
 
     @cached_property
-    def convs(self) -> list[Conv]:
-        return self.all(Conv)
+    def weighted(self) -> list[Weighted]:
+        return [node for node in self.nodes if isinstance(node, Weighted)]
 
     @cached_property
     def heads(self) -> list[Conv]:
-        return [conv for conv in self.convs if not self.readers[conv.name]]
+        return [conv for conv in self.all(Conv) if not self.readers[conv.name]]
 
     def all[K](self, kind: type[K]) -> list[K]:
         return [node for node in self.nodes if isinstance(node, kind)]
@@ -80,20 +91,53 @@ class Graph[N: Node = Node]:
         plain = all(isinstance(node, Conv | Neuron | Pool) for node in self.nodes)
         return plain and all(len(readers) < 2 for readers in self.readers.values())
 
-    def weight_shape(self, conv: Conv) -> tuple[int, int, int, int]:
-        return conv.channels, self.values[conv.source].channels // conv.groups, *conv.window.kernel
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether all its neurons are QCFS with the same levels, and it needs no host."""
+        neurons = [node for node in self.nodes if isinstance(node, Neuron)]
+        levels = {node.levels if isinstance(node, Spike) else None for node in neurons}
+        return len(levels) == 1 and None not in levels and not self.all(Attention)
 
-    def fan_in(self, conv: Conv) -> int:
-        return math.prod(self.weight_shape(conv)[1:])
+    def input_of(self, node: Weighted) -> Value:
+        """What a node's weights read, group by group; for attention, its sources side by side."""
+        inputs = [self.values[source] for source in node.sources]
+        return input_of(node, inputs) if isinstance(node, Linear) else joined(node, inputs)
+
+    def groups(self, node: Weighted) -> int:
+        if isinstance(node, Conv):
+            return node.groups
+        return self.values[node.name if isinstance(node, Add) else node.source].channels
+
+    def weight_shape(self, node: Weighted) -> tuple[int, int, int, int]:
+        inputs = self.values[node.source].channels
+        match node:
+            case Conv():
+                return node.channels, inputs // node.groups, *node.window.kernel
+            case Add():
+                return inputs, len(node.sources), 1, 1
+            case Attention():
+                return inputs, 1, 1, 1
+            case _:
+                unhandled(node, "the graph")
+
+    def fan_in(self, node: Weighted) -> int:
+        return math.prod(self.weight_shape(node)[1:])
 
     @property
     def weights(self) -> int:
-        return sum(conv.channels * self.fan_in(conv) for conv in self.convs)
+        return sum(math.prod(self.weight_shape(node)) for node in self.weighted)
 
     @cached_property
     def macs(self) -> dict[str, int]:
         """Each layer's multiply-accumulates in a dense network, padding included."""
-        return {conv.layer: self.values[conv.name].size * self.fan_in(conv) for conv in self.convs}
+        macs = {}
+        for node in self.weighted:
+            output = self.values[node.name]
+            macs[node.layer] = output.size * self.fan_in(node)
+            if isinstance(node, Attention):  # each place meets every key, and every value
+                keys = self.values[node.source]
+                macs[node.layer] = math.prod(output.grid) * (keys.size + output.size)
+        return macs
 
     def at(self, height: int, width: int) -> Graph[N]:
         """The same nodes on an input of another size."""

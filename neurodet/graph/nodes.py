@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from neurodet.graph.window import Window
+from neurodet.graph.formula import LEAKY, Formula
+from neurodet.graph.window import POINT, Window
 
 IMAGE = "image"
 """The name under which nodes read the input."""
@@ -39,15 +40,34 @@ class Conv(_Node):
 
 
 @dataclass(frozen=True)
+class Add(_Node):
+    """The current `Σ wᵢ·xᵢ` over its sources, with a weight for each source and channel."""
+
+    window = POINT
+
+
+@dataclass(frozen=True)
+class Attention(_Node):
+    """For each place, the mean of the values, weighted by a softmax of query times keys.
+
+    Its sources are the queries, keys and values, each with its heads' channels side by side, and it
+    has a weight for each channel of a key. The host computes it, as `integer/attention.py` says.
+    """
+
+    heads: int
+    divisor: int | None = None
+    """The difference of integer scores that is one place in the table of exponentials."""
+
+
+@dataclass(frozen=True)
 class Activation(_Node):
     """A real function of a current plus its bias."""
 
-    function: Literal["leaky", "silu"] = "leaky"
-    slope: float = 0.1
+    formula: Formula = LEAKY
 
     @property
     def never_falls(self) -> bool:
-        return self.function == "leaky" and self.slope >= 0
+        return self.formula.never_falls
 
 
 @dataclass(frozen=True)
@@ -55,7 +75,24 @@ class Spike(_Node):
     """The QCFS neuron. A current `a` gives the count `clip((a + b + θ//2) // θ, 0, levels)`."""
 
     levels: int
+    lowest = 0
     never_falls = True
+
+
+@dataclass(frozen=True)
+class Staircase(_Node):
+    """A neuron whose count, from `lowest` to `levels`, follows a formula in steps.
+
+    In integers a current `a` gives `table[clip((a + b + θ//2) // θ, 0, 1023)]`.
+    """
+
+    formula: Formula
+    lowest: int
+    levels: int
+
+    @property
+    def never_falls(self) -> bool:
+        return self.formula.never_falls
 
 
 @dataclass(frozen=True)
@@ -82,11 +119,22 @@ class Concat(_Node):
     """Stacks its sources' channels, in order."""
 
 
-Neuron = Activation | Spike
+@dataclass(frozen=True)
+class Slice(_Node):
+    """Some of its source's channels, in any order."""
+
+    channels: tuple[int, ...]
+
+
+Linear = Conv | Add
+Weighted = Linear | Attention
+"""What gives a current."""
+Counter = Spike | Staircase
+Neuron = Activation | Counter
 Pool = MaxPool | AvgPool
-Route = Pool | Upsample | Concat
+Route = Pool | Upsample | Concat | Slice
 """What has no weights."""
-IntegerNode = Conv | Spike | Route
+IntegerNode = Weighted | Counter | Route
 Node = IntegerNode | Activation
 
 POOLS: dict[Pooling, type[Pool]] = {"max": MaxPool, "avg": AvgPool}

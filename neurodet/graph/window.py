@@ -70,4 +70,5 @@ class Window:
         return self == Window.square(self.rows.size, self.rows.stride, self.rows.before)
 
 
+POINT = Window.square(1)
 HALVING = Window.square(2, stride=2)

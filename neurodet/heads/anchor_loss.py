@@ -10,6 +10,8 @@ from neurodet.heads.anchors import CLASSES, LARGEST_LOGIT, OBJECTNESS, AnchorFor
 ANCHOR_RATIO = 2.5
 """An anchor learns an object if neither side differs by more than this factor."""
 BOX_WEIGHT = 4.0
+BOX_HARM = 1.0
+"""That of a squared error in a sure box's logit. In a score's logit it is at most 1/4."""
 
 
 def detection_loss(
@@ -20,12 +22,12 @@ def detection_loss(
     Objectness learns the IoU of its own box, so that scores rank boxes by how well they fit.
     """
     box = objectness = category = heads[0].new_zeros((), dtype=torch.float32)
-    assigned, (spread, exponential, softmax) = 0, form.reading
-    anchors = [objects.new_tensor(sizes) for sizes in form.anchors]
-    for head, sizes, fits in zip(heads, anchors, _fitting(objects, anchors), strict=True):
+    assigned, anchors = 0, [objects.new_tensor(sizes) for sizes in form.anchors]
+    levels = zip(heads, anchors, _fitting(objects, anchors), form.readings, strict=True)
+    for head, sizes, fits, (spread, exponential, softmax) in levels:
         grid = head.permute(0, 2, 3, 1).unflatten(3, (len(sizes), -1))
         stride = size / head.shape[3]
-        which, anchor, cell = _cells(objects, fits, stride, head.shape[3], form.reach)
+        which, anchor, cell = _cells(objects, fits, stride, head.shape[2:], form.reach)
         truth = objects[which]
         place = (truth[:, 0].long(), cell[:, 1], cell[:, 0], anchor)
         raw = grid[place].float()
@@ -63,6 +65,20 @@ def distance(form: AnchorFormat, heads: list[Tensor], targets: list[Tensor]) -> 
     return (presence + interest @ detail) / interest.sum().clamp_min(len(heads[0]))
 
 
+def importance(form: AnchorFormat, heads: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+    harms, found = [], heads[0].new_zeros(())
+    for head, anchors in zip(heads, form.anchors, strict=True):
+        grid = head.unflatten(1, (len(anchors), -1))
+        present, logits = grid[:, :, OBJECTNESS:CLASSES].sigmoid(), grid[:, :, CLASSES:]
+        classes = logits.softmax(2) if form.reading.softmax else logits.sigmoid()
+        best = classes.amax(2, keepdim=True)
+        box = (BOX_HARM * present * best).expand(-1, -1, OBJECTNESS, -1, -1)
+        harm = [box, best * present * (1 - present), present * classes * (1 - classes)]
+        harms.append(torch.cat(harm, 2).flatten(1, 2))
+        found += (present * best).sum()
+    return harms, found
+
+
 def _class_loss(logits: Tensor, probabilities: Tensor, softmax: bool) -> Tensor:
     """Cross-entropy for each row: over a softmax, or else class by class."""
     if softmax:
@@ -83,12 +99,13 @@ def _fitting(objects: Tensor, anchors: list[Tensor]) -> tuple[Tensor, ...]:
 
 
 def _cells(
-    objects: Tensor, fits: Tensor, stride: float, cells: int, reach: float
+    objects: Tensor, fits: Tensor, stride: float, grid: torch.Size, reach: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The object, anchor and (x, y) cell of each assignment on one head."""
     centres = (objects[:, 2:4] + objects[:, 4:]) / (2 * stride)
     moves = objects.new_tensor([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])
-    reached = (centres[:, None] + reach * moves).long().clamp(0, cells - 1)
+    last = torch.tensor(grid[::-1], device=objects.device) - 1
+    reached = (centres[:, None] + reach * moves).long().clamp(min=0).minimum(last)
     distinct = (reached != reached[:, :1]).any(2)
     distinct[:, 0] = True
     which, anchor, move = (fits[:, :, None] & distinct[:, None]).nonzero(as_tuple=True)

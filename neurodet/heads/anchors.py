@@ -28,7 +28,7 @@ class Reading(NamedTuple):
     """How logits become a box and its classes."""
 
     spread: float
-    """The width, in cells, of the range that a centre can take."""
+    """The width, in cells, of the range that a centre can take. With 0 it takes any."""
     exponential: bool
     """Whether a side is its anchor's times exp(t), and not times (2σ(t))²."""
     softmax: bool
@@ -48,8 +48,10 @@ class AnchorFormat(HeadFormat):
         if not all(0 < side < math.inf for head in self.anchors for pair in head for side in pair):
             raise NeurodetError("a head has an anchor that is not positive")
 
-    def describe(self) -> dict[str, Any]:
-        return {"decoding": self.name, "anchors": self.anchors}
+    @property
+    def readings(self) -> list[Reading]:
+        """That of each head."""
+        return [self.reading] * len(self.anchors)
 
     def channels(self, classes: int) -> list[int]:
         return [len(anchors) * (CLASSES + classes) for anchors in self.anchors]
@@ -58,11 +60,11 @@ class AnchorFormat(HeadFormat):
         """Candidates come by head, anchor, row and column."""
         least = math.log(floor / (1 - floor)) if 0 < floor < 1 else -math.inf
         rows = []
-        for head, anchors in zip(heads, self.anchors, strict=True):
+        for head, anchors, reading in zip(heads, self.anchors, self.readings, strict=True):
             _, height, width = head.shape
             grid = np.ascontiguousarray(head.transpose(1, 2, 0), np.float32)
             grid = grid.reshape(height, width, len(anchors), -1)
-            rows.append(_candidates(grid, np.array(anchors), size / width, least, *self.reading))
+            rows.append(_candidates(grid, np.array(anchors), size / width, least, *reading))
         return np.concatenate(rows)
 
     def fitted(self, sizes: np.ndarray) -> Self:
@@ -99,13 +101,18 @@ class AnchorFormat(HeadFormat):
 
         return distance(self, heads, targets)
 
+    def importance(self, heads: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        from neurodet.heads.anchor_loss import importance
+
+        return importance(self, heads)
+
 
 @register_jitable
 def geometry(
     offset: Any, extent: Any, cell: Any, anchor: Any, spread: float, exponential: bool
 ) -> tuple[Any, Any]:
     """A box's centre in cells and its size in pixels, from logits: numbers, or tensors."""
-    centre = cell + spread / (1 + math.e**-offset) - (spread - 1) / 2
+    centre = cell + spread / (1 + math.e**-offset) - (spread - 1) / 2 if spread else cell + offset
     if exponential:
         return centre, anchor * math.e**extent
     return centre, anchor * (2 / (1 + math.e**-extent)) ** 2

@@ -2,16 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
+
+from neurodet.errors import NeurodetError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
+@dataclass(frozen=True)
 class HeadFormat(ABC):
-    """Heads come finest grid first, and `size` is the input's side.
+    """Its fields are stored. Heads come finest first, and `size` is the input's width.
 
     A format imports PyTorch only inside its losses, because a `.net` file runs without it.
     """
@@ -20,9 +24,22 @@ class HeadFormat(ABC):
     best_class_only: ClassVar[bool]
     """Whether `detect` gives a box for its best class alone, as the format's authors do."""
 
-    @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """Its fields in a stored blueprint."""
+    detects: ClassVar[bool] = True
+
+    def check(self, channels: list[int], classes: int) -> None:
+        """Refuse heads that do not have this format."""
+        if not classes or channels != self.channels(classes):
+            raise NeurodetError(
+                f"its heads have {', '.join(map(str, channels))} channels, which does not fit "
+                f"the {self.name} format with {classes} classes"
+            )
+
+    def check_detects(self) -> None:
+        if not self.detects:
+            raise NeurodetError(
+                "this network's outputs are not those of a known detector, so they cannot be read "
+                "as boxes; `heads` gives them as they are"
+            )
 
     @abstractmethod
     def channels(self, classes: int) -> list[int]:
@@ -50,3 +67,10 @@ class HeadFormat(ABC):
     @abstractmethod
     def distance(self, heads: list[Tensor], targets: list[Tensor]) -> Tensor:
         """How far heads are from a teacher's, where it sees objects."""
+
+    @abstractmethod
+    def importance(self, heads: list[Tensor]) -> tuple[list[Tensor], Tensor]:
+        """The harm of a squared error in each value of these heads, and how much they detect.
+
+        The harm is about the Fisher information, so it lies where there are objects.
+        """

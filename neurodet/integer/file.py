@@ -14,11 +14,11 @@ from neurodet import limits
 from neurodet.errors import NeurodetError, reading
 from neurodet.files import Kind
 from neurodet.graph import stored
-from neurodet.graph.nodes import AvgPool, Spike
+from neurodet.graph.nodes import AvgPool
 from neurodet.integer import hdf5, seal
 from neurodet.integer.network import Network, Neurons, Readout
 
-VERSION = 1
+VERSION = 2
 WHAT = "neurodet .net file"
 NETWORK = Kind(
     "an exported network", (b"\x89HDF", b"neurodet", b"blueprint"), (".net", ".h5", ".hdf5")
@@ -29,7 +29,10 @@ DAMAGED = "is damaged, or was edited after its export: export it again"
 def encode(network: Network, notes: Mapping[str, Any], groups: Mapping[str, Any]) -> bytes:
     """A sealed file. Its caller may add `notes` to `/neurodet`, and `groups` beside it."""
     vectors = {**network.neurons, **network.readouts}
-    layers = {name: {"weight": w} | vars(vectors[name]) for name, w in network.weights.items()}
+    layers = {
+        name: {"weight": weight} | {k: v for k, v in vars(vectors[name]).items() if v is not None}
+        for name, weight in network.weights.items()
+    }
     own = {
         "version": VERSION,
         "checksum": seal.BLANK.decode(),
@@ -95,13 +98,13 @@ class NetFile:
 
 
 def _network(own: dict[str, Any]) -> Network:
-    blueprint, layers = stored.from_json(own["blueprint"]), own["layers"]
-    graph = blueprint.graph
-    pools = (replace(pool, gain=int(layers[pool.name]["gain"])) for pool in graph.all(AvgPool))
-    blueprint = blueprint.replacing(pools).spiking(int(own["levels"]))
+    blueprint, layers = stored.from_json(own["blueprint"], int(own["levels"])), own["layers"]
+    graph, heads = blueprint.graph, [head.layer for head in blueprint.graph.heads]
+    pools = [replace(pool, gain=int(layers[pool.name]["gain"])) for pool in graph.all(AvgPool)]
+    weights = {node.layer: layers[node.layer].pop("weight") for node in graph.weighted}
     return Network(
-        blueprint,
-        {conv.layer: layers[conv.layer].pop("weight") for conv in graph.convs},
-        {spike.layer: Neurons(**layers[spike.layer]) for spike in blueprint.graph.all(Spike)},
-        {head.layer: Readout(**layers[head.layer]) for head in graph.heads},
+        blueprint.replacing(pools) if pools else blueprint,
+        weights,
+        {name: Neurons(**layers[name]) for name in weights if name not in heads},
+        {name: Readout(**layers[name]) for name in heads},
     )

@@ -18,7 +18,11 @@ def write(group: h5py.Group, values: Mapping[str, Any], **filters: Any) -> None:
             # Strings of varying length share a heap, in which damage can make HDF5 loop forever.
             group[name] = np.array(text := value.encode(), h5py.string_dtype(length=len(text)))
         elif np.ndim(value) > 1:
-            group.create_dataset(name, data=value, chunks=value.shape, fletcher32=True, **filters)
+            # A staircase's table is mostly runs of one count.
+            own = {"compression": "gzip"} if name == "table" else {}
+            group.create_dataset(
+                name, data=value, chunks=value.shape, fletcher32=True, **own | filters
+            )
         else:
             group[name] = value
 

@@ -11,21 +11,38 @@ from neurodet import limits
 from neurodet.errors import NeurodetError, cannot
 from neurodet.graph.blueprint import Blueprint
 from neurodet.graph.graph import Graph
-from neurodet.graph.inference import BYTE
-from neurodet.graph.nodes import Activation, AvgPool, Conv, IntegerNode, Pool, Spike
+from neurodet.graph.inference import BYTE, Value
+from neurodet.graph.nodes import (
+    Activation,
+    Add,
+    Attention,
+    AvgPool,
+    Counter,
+    IntegerNode,
+    Linear,
+    Pool,
+    Spike,
+    Staircase,
+    Weighted,
+)
+from neurodet.integer.attention import VALUE_GAIN
+from neurodet.integer.schedules import CODES, Binary, Exact, Rate, Schedule
 
 LARGEST_SUM = 2**24 - 1
 """Of a current or a bias. The array backends add in float32, which is exact up to here."""
 LARGEST_CEILING = 2**21
 """Of a threshold times the levels. The native division is exact up to here."""
+TABLE_SIZE = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class Neurons:
-    """The b and θ of a `Spike`, for each channel."""
+    """The b and θ of each channel."""
 
     bias: np.ndarray
     threshold: np.ndarray
+    table: np.ndarray | None = None
+    """A staircase's counts, int8 [channels, 1024]."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +59,7 @@ class Network:
 
     blueprint: Blueprint
     weights: Mapping[str, np.ndarray]
-    """int8 [channels, inputs of a group, height, width]"""
+    """int8 [channels, inputs of a group, height, width], or for attention int16"""
     neurons: Mapping[str, Neurons]
     readouts: Mapping[str, Readout]
 
@@ -50,38 +67,56 @@ class Network:
         graph = self.graph
         for activation in graph.all(Activation):
             raise cannot("an integer network", activation)
-        if len({spike.levels for spike in graph.all(Spike)}) > 1:
-            raise NeurodetError("every layer of an integer network must have the same levels")
         for pool in graph.all(AvgPool):
-            if pool.gain is None:
-                raise NeurodetError(f"layer {pool.layer} needs a gain")
+            if pool.gain is None or graph.all(Staircase):
+                raise NeurodetError(f"layer {pool.layer} needs a gain, and no staircase beside it")
             peak = int(graph.values[pool.name].peak.max())
             limits.check(f"the output of layer {pool.layer}", peak, BYTE, least=0)
-        for conv in graph.convs:
-            self._check_weights(conv)
-        for spike in graph.all(Spike):
-            self._check_neurons(spike)
-        for head in graph.heads:
-            self._check_vectors(head, self.readouts[head.layer])
+        for attention in graph.all(Attention):
+            limits.check(f"the divisor of layer {attention.layer}", attention.divisor or 0, 2**48)
+        for node in graph.weighted:
+            self._check_weights(node)
+        for node in graph.weighted:
+            limits.check_reach("current", node.layer, self.currents[node.layer], LARGEST_SUM)
+            if isinstance(neuron := graph[node.layer], Counter):
+                self._check_neurons(neuron)
+            else:
+                readout = self.readouts[node.layer]
+                self._check_vectors(node, readout.bias, readout.scale)
 
     @property
     def graph(self) -> Graph[IntegerNode]:
         return cast(Graph[IntegerNode], self.blueprint.graph)
 
-    @cached_property
+    @property
     def levels(self) -> int:
-        return self.graph.all(Spike)[0].levels
+        """The largest count, either way."""
+        return cast(int, self.blueprint.levels)
+
+    @cached_property
+    def dtype(self) -> type[np.int8 | np.uint8]:
+        """That of its counts and spikes."""
+        return np.int8 if self.graph.all(Staircase) else np.uint8
+
+    @property
+    def schedules(self) -> tuple[type[Schedule], ...]:
+        """Those that it can run in."""
+        return (*CODES, Rate) if self.graph.is_plain else CODES
+
+    @property
+    def default_code(self) -> Exact | Binary:
+        return (Exact if self.graph.is_plain else Binary).of(self.levels)
 
     @cached_property
     def currents(self) -> dict[str, int]:
-        """The largest magnitude that each layer's `W·x` can reach."""
-        values = self.graph.values
-        return {
-            conv.layer: int(
-                largest_current(self.weights[conv.layer], values[conv.source].peak).max()
-            )
-            for conv in self.graph.convs
-        }
+        """The largest magnitude that each layer's current can reach."""
+
+        def reach(node: Weighted) -> int:
+            if isinstance(node, Attention):
+                return VALUE_GAIN * BYTE
+            return int(largest_current(self.weights[node.layer], self.graph.input_of(node)).max())
+
+        return {node.layer: reach(node) for node in self.graph.weighted}
 
     @cached_property
     def most_steps(self) -> int:
@@ -100,14 +135,21 @@ class Network:
         by_tally = (2**16 - 1) // int(max(pooled, default=0) + 1)
         return min(limits.STEPS, max(1, min(by_potential, by_tally)) * levels)
 
-    def dense_weight(self, conv: Conv) -> np.ndarray:
-        """A conv's weights as those of one group, with zeros between its own groups."""
-        weight = self.weights[conv.layer]
-        if conv.groups == 1:
+    def dense_weight(self, node: Linear) -> np.ndarray:
+        """A node's weights as one group over its sources side by side, with zeros for the rest."""
+        weight, groups = self.weights[node.layer], self.graph.groups(node)
+        if groups == 1:
             return weight
-        blocks = weight.reshape(conv.groups, -1, 1, *weight.shape[1:])
-        diagonal = np.eye(conv.groups, dtype=np.int8).reshape(conv.groups, 1, conv.groups, 1, 1, 1)
-        return (blocks * diagonal).reshape(conv.channels, -1, *conv.window.kernel)
+        blocks = weight.reshape(groups, -1, 1, *weight.shape[1:])
+        dense = blocks * np.eye(groups, dtype=np.int8).reshape(groups, 1, groups, 1, 1, 1)
+        if isinstance(node, Add):
+            dense = dense.swapaxes(2, 3)
+        return dense.reshape(len(weight), -1, *node.window.kernel)
+
+    def maps(self, totals: Mapping[str, np.ndarray], share: float) -> list[np.ndarray]:
+        """What users get, from each head's integer `W·x`."""
+        heads = [self.finish(head.name, totals[head.name], share) for head in self.graph.heads]
+        return self.blueprint.stacked(heads, np.concatenate)
 
     def finish(self, head: str, total: np.ndarray, share: float = 1.0) -> np.ndarray:
         """A head's float32 [channels, h, w] from its integer `W·x`, [h, w, channels]."""
@@ -119,44 +161,57 @@ class Network:
         values *= readout.scale
         return values.transpose(2, 0, 1)
 
-    def _check_weights(self, conv: Conv) -> None:
-        weight = self.weights[conv.layer]
-        if weight.dtype != np.int8 or weight.shape != self.graph.weight_shape(conv):
-            raise NeurodetError(f"layer {conv.layer} has weights of the wrong type or shape")
+    def _check_weights(self, node: Weighted) -> None:
+        weight, dtype = (
+            self.weights[node.layer],
+            np.int16 if isinstance(node, Attention) else np.int8,
+        )
+        if weight.dtype != dtype or weight.shape != self.graph.weight_shape(node):
+            raise NeurodetError(f"layer {node.layer} has weights of the wrong type or shape")
 
-    def _check_neurons(self, spike: Spike) -> None:
-        neurons, name = self.neurons[spike.layer], spike.layer
-        self._check_vectors(spike, neurons)
-        kinds = neurons.bias.dtype.kind + neurons.threshold.dtype.kind
-        if kinds != "ii" or neurons.threshold.min() < 1:
+    def _check_neurons(self, neuron: Counter) -> None:
+        name = neuron.layer
+        bias, threshold, table = vars(self.neurons[name]).values()
+        self._check_vectors(neuron, bias, threshold)
+        if bias.dtype.kind != "i" or threshold.dtype.kind != "i" or threshold.min() < 1:
             raise NeurodetError(
                 f"layer {name} needs integer biases, and integer thresholds of at least 1"
             )
-        threshold, bias = int(neurons.threshold.max()), np.abs(neurons.bias, dtype=np.int64).max()
-        limits.check_reach("threshold", name, threshold, LARGEST_CEILING // spike.levels)
-        limits.check_reach("bias", name, bias, LARGEST_SUM)
+        if isinstance(neuron, Spike) != (table is None) or not (
+            table is None
+            or (table.dtype, table.shape) == (np.int8, (len(bias), TABLE_SIZE))
+            and neuron.lowest <= table.min() <= table.max() <= neuron.levels
+        ):
+            raise NeurodetError(f"layer {name} has a table of counts that does not fit its neuron")
+        thresholds = neuron.levels if table is None else TABLE_SIZE - 1
+        limits.check_reach("threshold", name, int(threshold.max()), LARGEST_CEILING // thresholds)
+        limits.check_reach("bias", name, np.abs(bias, dtype=np.int64).max(), LARGEST_SUM)
 
-    def _check_vectors(self, node: Conv | Spike, vectors: Neurons | Readout) -> None:
-        limits.check_reach("current", node.layer, self.currents[node.layer], LARGEST_SUM)
-        channels = self.graph.values[node.name].channels
-        for vector in vars(vectors).values():
-            if vector.shape != (channels,) or not np.isfinite(vector).all():
+    def _check_vectors(self, node: IntegerNode, *vectors: np.ndarray) -> None:
+        for vector in vectors:
+            if (
+                vector.shape != self.graph.values[node.name].shape[:1]
+                or not np.isfinite(vector).all()
+            ):
                 raise NeurodetError(f"layer {node.layer} needs one finite value for each channel")
 
 
-def input_peaks(weight: np.ndarray, peak: np.ndarray) -> np.ndarray:
-    """[groups, weights of a filter]: the largest input that each weight meets."""
-    return np.repeat(peak.reshape(-1, weight.shape[1]), weight[0, 0].size, axis=1)
+def by_weight(weight: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """From a value for each input channel to [groups, weights of a filter]."""
+    return np.repeat(values.reshape(-1, weight.shape[1]), weight[0, 0].size, axis=1)
 
 
-def current_range(weight: np.ndarray, peak: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each channel, the least and the most `W·x` over all inputs from 0 to `peak`."""
-    peaks = input_peaks(weight, peak)[..., None]
-    filters = weight.reshape(len(peaks), -1, weight[0].size).astype(np.float64)
-    total, spread = (filters @ peaks).ravel(), (np.abs(filters) @ peaks).ravel()
-    return (total - spread) / 2, (total + spread) / 2
+def current_range(weight: np.ndarray, x: Value) -> tuple[np.ndarray, np.ndarray]:
+    """For each channel, the least and the most `W·x` over all inputs."""
+    middles, halves = (
+        by_weight(weight, v / 2)[..., None] for v in (x.peak + x.low, x.peak - x.low)
+    )
+    filters = weight.reshape(len(middles), -1, weight[0].size).astype(np.float64)
+    middle, spread = (filters @ middles).ravel(), (np.abs(filters) @ halves).ravel()
+    return middle - spread, middle + spread
 
 
-def largest_current(weight: np.ndarray, peak: np.ndarray) -> np.ndarray:
-    least, most = current_range(weight, peak)
+def largest_current(weight: np.ndarray, x: Value) -> np.ndarray:
+    """It bounds every partial sum too, because each input's range includes zero."""
+    least, most = current_range(weight, x)
     return np.maximum(-least, most)

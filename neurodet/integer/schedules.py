@@ -21,8 +21,10 @@ class _Timing(ABC):
     name: ClassVar[str]
     lag: ClassVar[int] = 0
     """The frames for which each neuron holds a frame back."""
-    binary: ClassVar[bool] = True
-    """Whether a spike is one bit, and not a number that its synapses must multiply."""
+    carry: ClassVar[int] = 1
+    """What a receiver multiplies its sum by before each step."""
+    graded: ClassVar[bool] = False
+    """Whether a spike is a number that its synapses must multiply, and not just 1 or -1."""
 
     @classmethod
     @abstractmethod
@@ -52,7 +54,7 @@ class Code(_Timing):
         if steps not in (None, needed):
             raise NeurodetError(
                 f"the {cls.name} schedule takes {needed} steps on this network; "
-                f"choose the rate schedule to run {steps}"
+                f"on a plain one, choose the rate schedule to run {steps}"
             )
         return cls(needed)
 
@@ -60,9 +62,18 @@ class Code(_Timing):
     @abstractmethod
     def steps_for(levels: int) -> int: ...
 
+    def worth(self, step: int) -> int:
+        """What a spike in this step adds to a count."""
+        return self.carry ** (self.steps - 1 - step)
+
     @abstractmethod
     def trains(self, counts: np.ndarray) -> np.ndarray:
         """The spikes that carry these counts, with the steps as a new first axis."""
+
+    @staticmethod
+    @abstractmethod
+    def spikes(counts: np.ndarray) -> np.ndarray:
+        """How many spikes carry each count, as uint8."""
 
 
 class Exact(Code):
@@ -77,14 +88,38 @@ class Exact(Code):
 
     def trains(self, counts: np.ndarray) -> np.ndarray:
         steps = np.arange(self.steps, dtype=counts.dtype)
-        return np.less.outer(steps, counts).view(np.uint8)
+        return np.less.outer(steps, np.abs(counts)) * np.sign(counts)
+
+    @staticmethod
+    def spikes(counts: np.ndarray) -> np.ndarray:
+        return np.abs(counts).view(np.uint8)
+
+
+class Binary(Code):
+    """Like `exact`, but with a spike for each set bit of a count's size, the highest first."""
+
+    name = "binary"
+    lag = 1
+    carry = 2
+
+    @staticmethod
+    def steps_for(levels: int) -> int:
+        return levels.bit_length()
+
+    def trains(self, counts: np.ndarray) -> np.ndarray:
+        sizes, signs = np.abs(counts), np.sign(counts)
+        return np.stack([(sizes >> bit & 1) * signs for bit in reversed(range(self.steps))])
+
+    @staticmethod
+    def spikes(counts: np.ndarray) -> np.ndarray:
+        return np.bitwise_count(counts)  # which counts those of the absolute value
 
 
 class Graded(Code):
     """A layer sends its count as one graded spike."""
 
     name = "graded"
-    binary = False
+    graded = True
 
     @staticmethod
     def steps_for(levels: int) -> int:
@@ -92,6 +127,10 @@ class Graded(Code):
 
     def trains(self, counts: np.ndarray) -> np.ndarray:
         return counts[None]
+
+    @staticmethod
+    def spikes(counts: np.ndarray) -> np.ndarray:
+        return (counts != 0).view(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -119,7 +158,8 @@ class Rate(_Timing):
         return self.levels if current.depth else 1
 
 
-Schedule = Exact | Graded | Rate
-SCHEDULES: dict[str, type[Schedule]] = {Exact.name: Exact, Graded.name: Graded, Rate.name: Rate}
+Schedule = Exact | Binary | Graded | Rate
+CODES: tuple[type[Exact | Binary | Graded], ...] = (Exact, Binary, Graded)
+SCHEDULES: dict[str, type[Schedule]] = {kind.name: kind for kind in CODES} | {Rate.name: Rate}
 COUNTS = Graded(1)
 """The quickest way to the counts."""

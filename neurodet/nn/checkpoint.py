@@ -2,22 +2,20 @@
 
 import io
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from neurodet import limits
-from neurodet.errors import NeurodetError, reading
+from neurodet.errors import reading
 from neurodet.files import atomic
 from neurodet.graph import stored
-from neurodet.graph.nodes import Activation
 from neurodet.nn.archive import check_archive
 from neurodet.nn.detector import Detector
 
 FORMAT = "neurodet"
-VERSION = 1
+VERSION = 2
 
 
 def pack(detector: Detector, half: bool = False) -> dict[str, Any]:
@@ -26,10 +24,7 @@ def pack(detector: Detector, half: bool = False) -> dict[str, Any]:
         narrow = half and name.endswith("conv.weight")
         return (tensor.half() if narrow else tensor).detach().cpu().contiguous().clone()
 
-    activations = detector.graph.all(Activation)
-    slopes = {activation.layer: activation.slope for activation in activations}
-    if any(activation.function != "leaky" for activation in activations):
-        raise NeurodetError("a checkpoint cannot hold SiLU: convert the detector first")
+    slopes = stored.slopes(detector.graph)
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -37,7 +32,7 @@ def pack(detector: Detector, half: bool = False) -> dict[str, Any]:
         "levels": detector.levels,
         "layers": {
             layer.name: {
-                "slope": slopes.get(layer.name, Activation.slope),
+                "slope": slopes.get(layer.name),
                 "eps": layer.norm.eps if layer.norm else None,
             }
             for layer in detector.hidden
@@ -48,15 +43,9 @@ def pack(detector: Detector, half: bool = False) -> dict[str, Any]:
 
 def unpack(content: dict[str, Any]) -> Detector:
     limits.check_version(content["version"], VERSION)
-    blueprint, layers, levels = (
-        stored.from_json(content["blueprint"]),
-        content["layers"],
-        content["levels"],
-    )
-    sloped = (replace(a, slope=layers[a.layer]["slope"]) for a in blueprint.graph.all(Activation))
-    detector = Detector(
-        blueprint.replacing(sloped) if levels is None else blueprint.spiking(levels)
-    )
+    layers = content["layers"]
+    slopes = {name: layer["slope"] for name, layer in layers.items() if layer["slope"] is not None}
+    detector = Detector(stored.from_json(content["blueprint"], content["levels"], slopes))
     for layer in detector.hidden:
         if layer.norm and (eps := layers[layer.name]["eps"]) is not None:
             layer.norm.eps = eps

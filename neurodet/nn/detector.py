@@ -1,6 +1,7 @@
 """A graph as a PyTorch module."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import cast
 
 import torch
@@ -9,18 +10,19 @@ from torch import Tensor, nn
 from neurodet.graph.blueprint import Blueprint
 from neurodet.graph.fusion import Layer, fuse
 from neurodet.graph.graph import Graph, run
-from neurodet.graph.inference import BYTE
-from neurodet.graph.nodes import IMAGE, POOLS, Conv, Neuron, Node, Pool, Pooling, Route
+from neurodet.graph.inference import BYTE, Value
+from neurodet.graph.nodes import IMAGE, POOLS, Neuron, Node, Pool, Pooling, Route, Weighted
+from neurodet.graph.size import Size
 from neurodet.nn.layer import LayerModule
 from neurodet.nn.operations import route
 
-Watcher = Callable[[Conv, Tensor, Tensor], None]
-"""Called with each conv, its input, and the value of one unit of that input per channel."""
+Watcher = Callable[[Weighted, list[Tensor], Tensor], None]
+"""Called with each weighted node, its inputs, and the value of one unit of each input channel."""
 Step = Layer[Neuron] | Route
 
 
 class Detector(nn.Module):
-    """Maps pixels [N, 3, H, W], from 0 to 255, to the heads.
+    """Maps pixels [N, C, H, W], from 0 to 255, to its maps.
 
     Like the integer network it passes pixels and spike counts between layers, and folds what
     they are worth into the weights that read them.
@@ -28,8 +30,8 @@ class Detector(nn.Module):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self.trained_size: int | None = blueprint.size
-        """The input side that its file gave, if it gave one."""
+        self.trained_size: Size | None = blueprint.size
+        """The input size that its file gave, if it gave one."""
         self.layers = nn.ModuleDict()
         self.blueprint = blueprint
         self.eval()
@@ -46,13 +48,12 @@ class Detector(nn.Module):
     def blueprint(self, blueprint: Blueprint) -> None:
         self._blueprint, graph = blueprint, blueprint.graph
         self.steps: list[Step] = fuse(graph.nodes, may_pool=lambda _: True)
-        fused = {step.conv: step for step in self.steps if isinstance(step, Layer)}
-        for conv in graph.convs:
-            if conv.layer not in self.layers:
-                self.layers[conv.layer] = LayerModule(
-                    fused[conv], graph.values[conv.source].channels
-                )
-            self[conv.layer].follow(fused[conv])
+        fused = {step.synapses.layer: step for step in self.steps if isinstance(step, Layer)}
+        for node in graph.weighted:
+            if node.layer not in self.layers:
+                self.layers[node.layer] = LayerModule(fused[node.layer], graph)
+            self[node.layer].follow(fused[node.layer])
+        self._inputs = {node.layer: graph.input_of(node) for node in graph.weighted}
 
     @property
     def graph(self) -> Graph:
@@ -61,7 +62,7 @@ class Detector(nn.Module):
     @property
     def hidden(self) -> list[LayerModule]:
         """The layers that have neurons."""
-        return [layer for layer in map(self.__getitem__, self.layers) if layer.fused.neuron]
+        return [self[node.layer] for node in self.graph.nodes if isinstance(node, Neuron)]
 
     @property
     def levels(self) -> int | None:
@@ -80,9 +81,7 @@ class Detector(nn.Module):
         graph, hidden = self.graph, self.hidden
         steps = {layer.name: layer.step for layer in hidden}
         steps[IMAGE] = hidden[0].conv.weight.new_full(graph.input[:1], 1 / BYTE)
-        origins = {conv.layer: graph.values[conv.source].origins for conv in graph.convs}
-        joined = {names: _join([steps[name] for name in names]) for names in origins.values()}
-        return {layer: joined[names] for layer, names in origins.items()}
+        return {layer: _unit(x, steps) for layer, x in self._inputs.items()}
 
     def forward(self, pixels: Tensor, watch: Watcher | None = None) -> list[Tensor]:
         units = self.units()
@@ -90,17 +89,21 @@ class Detector(nn.Module):
         def apply(step: Step, inputs: list[Tensor]) -> Tensor:
             if not isinstance(step, Layer):
                 return route(step, inputs)
+            unit = units[step.synapses.layer]
             if watch:
-                watch(step.conv, inputs[0], units[step.conv.layer])
-            return self.compute(step, inputs[0], units[step.conv.layer])
+                watch(step.synapses, inputs, unit)
+            return self.compute(step, inputs, unit)
 
         dtype = self.hidden[0].conv.weight.dtype
-        return run(self.steps, pixels.to(dtype, memory_format=torch.channels_last), apply)
+        heads = run(self.steps, pixels.to(dtype, memory_format=torch.channels_last), apply)
+        return self.blueprint.stacked(heads, partial(torch.cat, dim=1))
 
-    def compute(self, step: Layer[Neuron], x: Tensor, unit: Tensor) -> Tensor:
-        layer = self[step.conv.layer]
-        return layer.activate(layer(x, unit, step.pool is not None))
+    def compute(self, step: Layer[Neuron], inputs: list[Tensor], unit: Tensor) -> Tensor:
+        layer = self[step.synapses.layer]
+        return layer.activate(layer(inputs, unit, step.pool is not None))
 
 
-def _join(units: list[Tensor]) -> Tensor:
-    return units[0] if len(units) == 1 else torch.cat(units)
+def _unit(x: Value, steps: dict[str, Tensor]) -> Tensor:
+    pieces = [steps[name] for name, _ in x.origins]
+    joined = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
+    return joined if x.picks is None else joined[x.picks]

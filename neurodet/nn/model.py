@@ -33,12 +33,12 @@ class TorchModel(Model):
     ) -> Iterator[Heads]:
         options.refuse_any()
         device = next(self.detector.parameters()).device
-        for batch in batched(frames, max(1, BATCH_PIXELS // self.blueprint.size**2)):
+        for batch in batched(frames, max(1, BATCH_PIXELS // self.blueprint.size.pixels)):
             with torch.inference_mode():
                 heads = self.detector(as_pixels(batch).to(device))
             yield from map(list, zip(*(h.float().cpu().numpy() for h in heads), strict=True))
 
 
 def as_pixels(frames: Iterable[np.ndarray]) -> torch.Tensor:
-    """Frames [H, W, 3] as a uint8 batch [N, 3, H, W]."""
+    """Frames [H, W, C] as a uint8 batch [N, C, H, W]."""
     return torch.from_numpy(np.stack(list(frames))).permute(0, 3, 1, 2)

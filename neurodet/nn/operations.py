@@ -8,35 +8,41 @@ from torch import Tensor
 
 from neurodet.errors import unhandled
 from neurodet.graph.nodes import (
-    Activation,
+    Add,
+    Attention,
     AvgPool,
     Concat,
     Conv,
     MaxPool,
-    Neuron,
     Route,
-    Spike,
+    Slice,
     Upsample,
+    Weighted,
 )
 from neurodet.graph.window import Window
-from neurodet.nn.qcfs import staircase
 
 
-def convolve(conv: Conv, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    window = conv.window
-    x, padding = _padded(x, window, 0)
-    return F.conv2d(x, weight, bias, window.stride, padding, window.dilation, conv.groups)
-
-
-def activate(neuron: Neuron, z: Tensor) -> Tensor:
-    """It may overwrite `z`."""
-    match neuron:
-        case Spike():
-            return staircase(z, neuron.levels)
-        case Activation():
-            return F.silu(z) if neuron.function == "silu" else F.leaky_relu(z, neuron.slope, True)
+def current(
+    node: Weighted, inputs: list[Tensor], weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    match node:
+        case Conv(window=window):
+            x, padding = _padded(inputs[0], window, 0)
+            return F.conv2d(x, weight, bias, window.stride, padding, window.dilation, node.groups)
+        case Add():
+            total = inputs[0].new_zeros(()) if bias is None else bias.view(-1, 1, 1)
+            for x, gain in zip(inputs, weight.unbind(1), strict=True):
+                total = torch.addcmul(total, x, gain)
+            return total
+        case Attention():
+            queries, keys, values = (
+                x.flatten(2).unflatten(1, (node.heads, -1))
+                for x in (inputs[0] * weight[:, 0], *inputs[1:])
+            )
+            shares = (queries.mT @ keys).softmax(-1)
+            return (values @ shares.mT).reshape(inputs[2].shape)
         case _:
-            unhandled(neuron, "PyTorch")
+            unhandled(node, "PyTorch")
 
 
 def route(node: Route, inputs: list[Tensor]) -> Tensor:
@@ -51,6 +57,11 @@ def route(node: Route, inputs: list[Tensor]) -> Tensor:
             return F.interpolate(inputs[0], scale_factor=2.0)
         case Concat():
             return torch.cat(inputs, 1)
+        case Slice():
+            first = node.channels[0]
+            if node.channels == tuple(range(first, first + len(node.channels))):
+                return inputs[0].narrow(1, first, len(node.channels))
+            return inputs[0][:, list(node.channels)]
         case _:
             unhandled(node, "PyTorch")
 

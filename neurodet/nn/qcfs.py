@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 
-def staircase(steps: torch.Tensor, levels: int) -> torch.Tensor:
+def qcfs_counts(steps: torch.Tensor, levels: int) -> torch.Tensor:
     """The spike count for `steps` = z·L/λ, with a straight-through gradient where 0 < z < λ.
 
     Scaled by λ/L this gives ∂/∂z = 1 and ∂/∂λ = (output - z)/λ inside that range, ∂/∂λ = 1

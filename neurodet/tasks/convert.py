@@ -1,18 +1,24 @@
-"""From a float detector to QCFS: calibration, then distillation."""
+"""From a float detector to one that spikes: calibration, and then perhaps distillation."""
 
 import hashlib
 from pathlib import Path
 
-from neurodet.arguments import public
-from neurodet.conversion.calibration import calibrate, sample_pixels
+import torch
+
+from neurodet.arguments import TorchModule, public
+from neurodet.backends.activity import spikes_per_mac
+from neurodet.backends.model import SpikingModel
+from neurodet.conversion.calibration import Goal, calibrate, sample_pixels
+from neurodet.conversion.quantize import quantize
 from neurodet.data.dataset import Dataset, Sample
 from neurodet.data.splits import conversion_splits
 from neurodet.detection.checking import check_result, refuse_blank
-from neurodet.errors import reading
+from neurodet.errors import NeurodetError, reading
 from neurodet.files import Kind, Output, claim
 from neurodet.graph import stored
-from neurodet.graph.blueprint import FloatActivation
+from neurodet.graph.blueprint import FloatActivation, Pixels
 from neurodet.graph.nodes import Pooling
+from neurodet.graph.size import SizeLike
 from neurodet.importers.loading import load_detector
 from neurodet.nn import checkpoint
 from neurodet.nn.detector import Detector
@@ -25,69 +31,91 @@ from neurodet.training.loop import Recipe, Trainer
 from neurodet.training.start import renormalize
 
 LABEL_WEIGHT = 0.25
+PLAIN_EPOCHS = 40
+PLAIN_RATE, STAIRCASE_RATE = 0.005, 0.0005
 MAKER = "neurodet convert"
 CONVERSION = Kind(
     "a checkpoint that `convert` wrote", (MAKER.encode(), b"data.pkl"), (".pt", ".pth", ".ckpt")
 )
 SCORED_PIXELS = 600 * 224 * 224
 """How much to check the result on: 600 images at 224, or 73 at 640."""
+COUNTED_IMAGES = 16
 
 
 @public
 def convert(
-    weights: str | Path,
+    weights: str | Path | TorchModule,
     data: str | Path,
     out: str | Path,
     *,
-    levels: int = 8,
-    epochs: int = 40,
+    keep: float | None = None,
+    levels: int | None = None,
+    epochs: int | None = None,
     pool: Pooling | None = None,
-    size: int | None = None,
+    size: SizeLike | None = None,
     batch: int = 16,
-    rate: float = 0.005,
+    rate: float | None = None,
     sparsity: float = 0.0,
     seed: int = 0,
     cfg: str | Path | None = None,
     names: str | Path | None = None,
     activation: FloatActivation | None = None,
+    pixels: Pixels | None = None,
     force: bool = False,
 ) -> Path:
-    """Write a QCFS checkpoint that follows `weights` on the training images of `data`.
+    """Write a spiking checkpoint that follows `weights` on the training images of `data`.
 
-    With 0 epochs it is only calibrated. Labels are used if there are some of the model's classes.
-    A run that was stopped goes on from its last epoch when it is called again in the same way.
+    It is the sparsest that should keep `keep` of the float mAP, by default 0.99, and is trained
+    only if given `epochs`. With `levels` it is a plain QCFS one, by default trained for 40 epochs.
+    Labels are not needed. A run that was stopped goes on when it is called again in the same way.
     A result that has lost nearly all its accuracy is refused, unless `force` is set.
     """
-    out, recipe = Path(out), Recipe(epochs, rate, batch, sparsity, seed)
+    goal, out = Goal.of(keep, levels, pool), Path(out)
+    usual_epochs, usual_rate = (PLAIN_EPOCHS, PLAIN_RATE) if levels else (0, STAIRCASE_RATE)
+    epochs, rate = usual_epochs if epochs is None else epochs, usual_rate if rate is None else rate
+    recipe = Recipe(epochs, rate, batch, sparsity, seed)
+    if sparsity and not (epochs or levels):
+        raise NeurodetError("--sparsity is a penalty in training: add --epochs, or lower --keep")
     output = Output(out, CONVERSION, force)
-    claim([output], [weights, data, cfg, names])
-    teacher, splits = load_detector(weights, cfg, names, size, activation), conversion_splits(data)
-    images = splits.training
+    claim([output], [weights if isinstance(weights, str | Path) else None, data, cfg, names])
+    teacher = load_detector(weights, cfg, names, size, activation, pixels)
+    splits = conversion_splits(data)
     if not force:
-        refuse_blank(images)
-    student = calibrate(teacher, sample_pixels(images, teacher.blueprint), levels, pool)
-    partial = None
+        refuse_blank(splits.training)
+    frames = sample_pixels(splits.training, teacher.blueprint)
+    student, partial = calibrate(teacher, frames, goal), None
     if epochs:
-        files = [Path(weights), *images.images]
-        job = _fingerprint(
-            files, images, stored.describe(student.blueprint), levels, recipe, activation
-        )
+        job = _fingerprint(teacher, splits.training, goal, recipe)
         partial = out.with_name(f"{out.stem[:50]}.{job}.partial.pt")
-        student = _distilled(teacher, student, images, recipe, partial)
+        student = _distilled(teacher, student, splits.training, recipe, partial)
     if leading():
-        models = TorchModel(teacher).stages("the source") | {"the result": TorchModel(student)}
-        most = min(600, max(32, SCORED_PIXELS // teacher.blueprint.size**2))
-        note(str(check_result(models, "the result", splits, most, force)))
+        result = SpikingModel(quantize(student, strict=False)[0])
+        models = {**TorchModel(teacher).stages("the source"), "the result": result}
+        most = min(600, max(32, SCORED_PIXELS // teacher.blueprint.size.pixels))
+        check = check_result(models, "the result", splits, most, force)
+        note(f"{check}{check.kept('the source', 'the result')}")
+        note(_cost(result, frames))
         output.write(checkpoint.encode(student, extra={"maker": MAKER}))
         if partial:
             partial.unlink(missing_ok=True)
     return out
 
 
-def _fingerprint(files: list[Path], *settings: object) -> str:
-    """A name that changes with any of the files or settings, so that no other job is resumed."""
-    digest = hashlib.sha256(repr(tuple(filter(None, settings))).encode())
-    for file in files:
+def _cost(model: SpikingModel, pixels: torch.Tensor) -> str:
+    frames = pixels[:: max(1, len(pixels) // COUNTED_IMAGES)].permute(0, 2, 3, 1).numpy()
+    code = model.network.default_code
+    return (
+        f"It costs {spikes_per_mac(model, frames):.2f} spikes at a synapse for each dense "
+        f"multiply-accumulate, in {code.name} with {code.steps} steps a frame"
+    )
+
+
+def _fingerprint(teacher: Detector, images: Dataset, *settings: object) -> str:
+    """A name that changes with the weights, images or settings, so that no other job is resumed."""
+    digest = hashlib.sha256(repr((stored.describe(teacher.blueprint), images, settings)).encode())
+    for tensor in teacher.state_dict().values():
+        digest.update(tensor.numpy().tobytes())
+    for file in images.images:
         with reading(file, "file"):
             digest.update(file.read_bytes())
     return digest.hexdigest()[:12]

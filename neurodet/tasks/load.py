@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from neurodet.arguments import public
+from neurodet.arguments import TorchModule, public
 from neurodet.backends.model import SpikingModel
 from neurodet.detection.model import Model
 from neurodet.errors import NeurodetError
-from neurodet.graph.blueprint import FloatActivation
+from neurodet.graph.blueprint import FloatActivation, Pixels
+from neurodet.graph.size import Size, SizeLike
 from neurodet.integer.file import NETWORK
 from neurodet.progress import note_unused
 from neurodet.targets.netx.file import NetxFile
@@ -16,34 +17,38 @@ ModelOrPath = Model | str | Path
 
 @public
 def load(
-    path: str | Path,
+    path: str | Path | TorchModule,
     cfg: str | Path | None = None,
     names: str | Path | None = None,
     *,
-    size: int | None = None,
+    size: SizeLike | None = None,
     activation: FloatActivation | None = None,
+    pixels: Pixels | None = None,
 ) -> Model:
-    """A `.net` file, our checkpoint, an upstream YOLOv7 `.pt` or Darknet `.weights`.
+    """A `.net` file, our checkpoint, an `.onnx` file, a YOLO `.pt`, Darknet `.weights` or a module.
 
     `cfg` and `names` default to the files with those endings beside it. `size` replaces the
-    input's side, and `activation` is that of a bare state dict. No code in the file is run.
+    input's, `activation` is that of a bare state dict, and `pixels` is what an ONNX model takes.
+    No code in a file is run.
     """
-    path = Path(path)
-    if path.suffix.lower() in NETWORK.suffixes:
-        file = NetxFile.read(path)
+    if (
+        not isinstance(path, TorchModule)
+        and (path := Path(path)).suffix.lower() in NETWORK.suffixes
+    ):
+        file = NetxFile.read(Path(path))
         file.check()
         model = SpikingModel(file)
-        if size not in (None, model.blueprint.size):
+        if size is not None and Size.of(size) != model.blueprint.size:
             raise NeurodetError(
                 f"{path} was exported at size {model.blueprint.size}: for {size}, export it again"
             )
-        note_unused(path, cfg=cfg, names=names, activation=activation)
+        note_unused(path, cfg=cfg, names=names, activation=activation, pixels=pixels)
         return model
-    from neurodet.importers.loading import load_detector, note_far_size
+    from neurodet.importers.loading import load_detector, name_of, note_far_size
     from neurodet.nn.model import TorchModel
 
-    detector = load_detector(path, cfg, names, size, activation)
-    note_far_size(detector, path, "`eval` can tell")
+    detector = load_detector(path, cfg, names, size, activation, pixels)
+    note_far_size(detector, name_of(path), "`eval` can tell")
     return TorchModel(detector)
 
 

@@ -13,6 +13,7 @@ from PIL import Image
 from neurodet.arguments import public
 from neurodet.data.images import page_of, read_image, with_pages
 from neurodet.data.listing import PICTURE, SUFFIXES, VIDEO_SUFFIXES, expand
+from neurodet.data.planes import MONO, RGB
 from neurodet.detection.drawing import annotated
 from neurodet.detection.model import Detection, Model
 from neurodet.detection.options import RunOptions
@@ -55,21 +56,23 @@ def run(
     annotated copies, each of which is written as its result is taken.
     """
     options = RunOptions.of(backend, schedule, steps, per_layer, host_layers)
-    selection = Selection(confidence, iou)
+    selection, detector = Selection(confidence, iou), opened(model)
+    # A TIFF's pages are images, unless they are the model's channels.
+    paged = with_pages if detector.blueprint.channels in (MONO, RGB) else iter
     if isinstance(images, Iterator) and not save:  # which may write one file again and again
-        stream = (page for image in images for page in with_pages(_files([image])))
-        return _results(opened(model), stream, {}, selection, options)
+        stream = (page for image in images for page in paged(_files([image])))
+        return _results(detector, stream, {}, selection, options)
     given = [images] if isinstance(images, str | os.PathLike) else list(images)
     files, copies = _files(given), {}
     if save and isinstance(images, Iterator) and len(set(files)) < len(files):
         raise NeurodetError("a file comes twice, and its copies would share a name: drop `save`")
     if save and files:
         files = _without_copies(files, Path(save), given)
-    pages = list(with_pages(files))
+    pages = list(paged(files))
     if save and files:
         copies = picture_outputs(pages, Path(save), force)
         claim(copies.values(), files)
-    return _results(opened(model), pages, copies, selection, options)
+    return _results(detector, pages, copies, selection, options)
 
 
 def _files(given: list[Any]) -> list[Path]:

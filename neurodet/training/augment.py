@@ -13,8 +13,10 @@ import numpy as np
 
 from neurodet.data.dataset import Dataset, Label
 from neurodet.data.images import read_image
+from neurodet.data.planes import MONO, RGB, from_rgb, read_channels
 from neurodet.detection.resize import GREY, Placement
 from neurodet.graph.blueprint import Blueprint
+from neurodet.graph.size import Size
 from neurodet.threads import parallel_map
 
 Style = Literal["photo", "scan", "none"]
@@ -47,9 +49,15 @@ def guess_style(dataset: Dataset) -> Style:
 class Augmenter:
     def __init__(self, dataset: Dataset, blueprint: Blueprint, style: Style) -> None:
         self.dataset, self.blueprint, self.style = dataset, blueprint, style
-        self.size = blueprint.size
-        self.fill = (255 if style == "scan" else GREY,) * 3
-        self._room = min(len(dataset), CACHE_BYTES // int(3 * (OVERSAMPLE * self.size) ** 2))
+        self.size = max(blueprint.size)
+        """Frames are made square, and then cut to the input's size."""
+        self.depth = RGB if blueprint.channels == MONO else blueprint.channels
+        if self.depth != RGB:  # whose channels are not colours
+            self.style = "none"
+        self.fill = (255 if style == "scan" else GREY,) * 4
+        self._room = min(
+            len(dataset), CACHE_BYTES // int(self.depth * (OVERSAMPLE * self.size) ** 2)
+        )
         self._scenes: dict[int, Scene] = {}
         outlined: dict[int, list[tuple[int, int]]] = {}
         for i, sample in enumerate(dataset.samples):
@@ -61,9 +69,21 @@ class Augmenter:
     def __call__(self, index: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A frame, and its objects as rows of category, x1, y1, x2, y2."""
         if self.style == "none":
-            return self._warp(self._scene(index), np.eye(2) / OVERSAMPLE, np.zeros(2))
-        image, objects = (self._scan if self.style == "scan" else self._photo)(index, rng)
-        return (cv2.LUT(image, self._tones(rng)), objects)
+            image, objects = self._warp(self._scene(index), np.eye(2) / OVERSAMPLE, np.zeros(2))
+        else:
+            image, objects = (self._scan if self.style == "scan" else self._photo)(index, rng)
+            image = cv2.LUT(image, self._tones(rng))
+        return self._cut(from_rgb(image, self.blueprint.channels), objects)
+
+    def _cut(self, image: np.ndarray, objects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        width, height = size = self.blueprint.size
+        if width == height:
+            return image, objects
+        x, y = (self.size - width) // 2, (self.size - height) // 2
+        boxes = (objects[:, 1:] - (x, y, x, y)).clip(0, (*size, *size))
+        seen, whole = ((each[:, 2:] - each[:, :2]).prod(1) for each in (boxes, objects[:, 1:]))
+        kept = np.c_[objects[:, 0], boxes][seen > LEAST_VISIBLE * whole]
+        return image[y : y + height, x : x + width], kept
 
     def preload(self, threads: int) -> None:
         """Fill the cache now, so that worker processes share it."""
@@ -156,9 +176,9 @@ class Augmenter:
 
     def _read(self, index: int) -> Scene:
         sample = self.dataset.samples[index]
-        image = read_image(sample.image)
-        side = round(OVERSAMPLE * self.size)
-        scaled = Placement.of(image.shape[1], image.shape[0], side, self.blueprint.resize).scaled
+        image = read_channels(sample.image, self.depth)
+        size = Size(*(round(OVERSAMPLE * side) for side in self.blueprint.size))
+        scaled = Placement.of(image.shape[1], image.shape[0], size, self.blueprint.resize).scaled
         labels = _learnable(sample.labels)
         outlines = [_outline(label) for label in labels]
         return Scene(

@@ -20,10 +20,10 @@ class Distillation:
 
     def __call__(self, forward: Forward, pixels: Tensor, objects: Tensor) -> dict[str, Tensor]:
         teacher = self.teacher.to(pixels.device)
-        watched = currents(teacher, lambda _, z, step: z * step.view(-1, 1, 1))
+        watched = currents(teacher, lambda _, z, grain: z * grain.view(-1, 1, 1))
         with torch.no_grad(), mixed_precision(pixels.device), watched as wanted:
             targets = teacher(pixels)
-        with currents(self.student, lambda n, z, step: unexplained(z, step, wanted[n])) as errors:
+        with currents(self.student, lambda n, z, grain: unexplained(z, grain, wanted[n])) as errors:
             heads = forward(None)
         blueprint = teacher.blueprint
         losses = {
@@ -31,6 +31,6 @@ class Distillation:
             "features": FEATURE_WEIGHT * torch.stack(list(errors.values())).mean(),
         }
         if self.labels:
-            parts = blueprint.head_format.loss(heads, objects, blueprint.size).values()
+            parts = blueprint.head_format.loss(heads, objects, blueprint.size.width).values()
             losses["labels"] = self.labels * torch.stack(list(parts)).sum()
         return losses

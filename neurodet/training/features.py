@@ -15,15 +15,15 @@ from neurodet.nn.detector import Detector
 def currents(
     detector: Detector, see: Callable[[str, Tensor, Tensor], Tensor]
 ) -> Iterator[dict[str, Tensor]]:
-    """Collect `see(name, z, step)` for each conv after the first: z is its output, in steps."""
+    """Collect `see(name, z, grain)` for each layer after the first, whose current is `z·grain`."""
     found: dict[str, Tensor] = {}
 
     def keep(layer: Any, _: object, z: Tensor) -> None:
-        found[layer.name] = see(layer.name, z, layer.step.to(z.dtype))
+        found[layer.name] = see(layer.name, z, layer.grain.to(z.dtype))
 
     with ExitStack() as hooks:
-        for conv in detector.graph.convs[1:]:
-            hooks.enter_context(detector[conv.layer].register_forward_hook(keep))
+        for node in detector.graph.weighted[1:]:
+            hooks.enter_context(detector[node.layer].register_forward_hook(keep))
         yield found
 
 

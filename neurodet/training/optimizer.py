@@ -1,4 +1,4 @@
-"""The update rule: Muon for the hidden layers' filters, and Adam for everything else.
+"""The update rule: Muon for the hidden layers' dense filters, and Adam for everything else.
 
 Batch norm makes a filter's length irrelevant, so filters are kept at length 1. The learning rate
 is then the angle that they turn in a step, whatever the weights came from, and there is no weight
@@ -24,7 +24,9 @@ ADAM_SHARE = 0.5
 class Optimizer:
     def __init__(self, detector: Detector) -> None:
         self.detector = detector.to(memory_format=torch.channels_last)
-        self.filters = [layer.conv.weight for layer in detector.hidden]
+        self.filters = [
+            layer.conv.weight for layer in detector.hidden if layer.norm and layer.conv.groups == 1
+        ]
         self.momenta = [torch.zeros_like(_rows(weight)) for weight in self.filters]
         # Filters of one shape take their step together, which spares a GPU many small launches.
         self.groups: dict[tuple[int, ...], list[int]] = {}
@@ -45,9 +47,9 @@ class Optimizer:
             direction = _orthogonal(torch.stack([gradients[i] for i in alike]))
             moved = torch.stack(rows).sub_(direction, alpha=rate * max(1, outputs / inputs) ** 0.5)
             torch._foreach_copy_(rows, F.normalize(moved, dim=2).unbind())
-        for layer in self.detector.hidden:
+        for norm in (layer.norm for layer in self.detector.hidden if layer.norm):
             # Pooling ahead of batch norm is only the same as after it while its scale is positive.
-            layer.norm.weight.clamp_(min=1e-3)  # type: ignore[union-attr]
+            norm.weight.clamp_(min=1e-3)
         self.detector.zero_grad()
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,38 +8,49 @@ from typing import Any
 
 from neurodet.errors import unhandled
 from neurodet.graph.inference import Value
-from neurodet.integer.schedules import Exact, Graded, Rate, Schedule
+from neurodet.integer.network import TABLE_SIZE
+from neurodet.integer.schedules import Binary, Exact, Graded, Rate, Schedule
 
 Array = Any
 
 
 @dataclass
-class GradedNeurons:
+class Counts:
+    """From a whole frame's current to its count, which is all that `graded` needs."""
+
     bias: Array
     threshold: Array
     levels: int
+    table: Array | None
+    """A staircase's counts, channel after channel."""
+    rows: Array
+    """Where each channel's part of the table starts."""
 
     def step(self, step: int, current: Array) -> Array:
-        return ((current + self.bias + self.threshold // 2) // self.threshold).clip(0, self.levels)
+        passed = (current + self.bias + self.threshold // 2) // self.threshold
+        if self.table is None:
+            return passed.clip(0, self.levels)
+        return self.table[self.rows + passed.clip(0, TABLE_SIZE - 1)]
 
 
 @dataclass
-class ExactNeurons:
-    """Two potentials: one fires the last frame's count while the other takes this frame."""
+class CodedNeurons:
+    """One potential takes this frame, while what is left of the last frame's count is fired."""
 
-    bias: Array
-    threshold: Array
-    firing: Array = None
-    filling: Array = None
+    counts: Counts
+    code: Exact | Binary
+    potential: Array = None
+    left: Array = None
 
-    def step(self, step: int, current: Array | None) -> Array:
+    def step(self, step: int, current: Array) -> Array:
         if step == 0:
-            self.firing = 0 * current if self.filling is None else self.filling  # type: ignore[operator]
-            self.filling = self.bias + self.threshold // 2
-        if current is not None:
-            self.filling = self.filling + current
-        spikes = self.firing >= self.threshold
-        self.firing = self.firing - spikes * self.threshold
+            finished = 0 * current if self.potential is None else self.potential
+            self.left, self.potential = self.counts.step(0, finished), current
+        elif current is not None:
+            self.potential = self.code.carry * self.potential + current
+        worth = self.code.worth(step)
+        spikes = 1 * (self.left >= worth) - 1 * (self.left <= -worth)
+        self.left = self.left - worth * spikes
         return spikes
 
 
@@ -61,14 +72,16 @@ class RateNeurons:
 
 
 def neurons_for(
-    schedule: Schedule, current: Value, bias: Array, threshold: Array, levels: int
-) -> GradedNeurons | ExactNeurons | RateNeurons:
+    schedule: Schedule, current: Value, counts: Counts
+) -> Counts | CodedNeurons | RateNeurons:
     match schedule:
         case Graded():
-            return GradedNeurons(bias, threshold, levels)
-        case Exact():
-            return ExactNeurons(bias, threshold)
+            return counts
+        case Exact() | Binary():
+            return CodedNeurons(counts, schedule)
         case Rate():
-            return RateNeurons(bias, levels * threshold, schedule.gain(current))
+            return RateNeurons(
+                counts.bias, counts.levels * counts.threshold, schedule.gain(current)
+            )
         case _:
             unhandled(schedule, "the array code")

@@ -1,41 +1,54 @@
 """One time step of a part of a network, node by node. Arrays are [..., height, width, channels]."""
 
 from collections.abc import Iterator, Mapping
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from neurodet.backends.arrays.neurons import Array, neurons_for
+from neurodet.backends.arrays.neurons import Array, Counts, neurons_for
 from neurodet.backends.base import Outputs
 from neurodet.backends.parts import Part
 from neurodet.errors import unhandled
 from neurodet.graph.nodes import (
+    IMAGE,
     POOL_SHIFT,
+    Add,
+    Attention,
     AvgPool,
     Concat,
     Conv,
+    Counter,
     IntegerNode,
     MaxPool,
     Pool,
+    Slice,
     Spike,
+    Staircase,
     Upsample,
+    Weighted,
 )
 from neurodet.graph.window import Window
+from neurodet.integer import attention
+from neurodet.integer.network import TABLE_SIZE
+
+BELOW_ALL = -128
 
 
 class ArrayStepper:
     def __init__(self, part: Part, xp: ModuleType = np, **device: str) -> None:
         self.part, self.xp, self.device = part, xp, device
         self.network, self.schedule = part.job.network, part.job.schedule
-        self.filters = {n.name: self._filters(n) for n in part.nodes if isinstance(n, Conv)}
-        self.neurons = {n.name: self._neurons(n) for n in part.nodes if isinstance(n, Spike)}
-        self.totals: dict[str, Array] = {}
-        """Each head's sum since the frame began."""
-        self.tallies: dict[str, tuple[Array, Array]] = {}
-        """For each pool: its inputs' counts since the frame began, and what it has sent."""
+        self.dtype = getattr(xp, np.dtype(self.network.dtype).name)
+        self.filters = {n.name: self._filters(n) for n in part.nodes if isinstance(n, Weighted)}
+        self.neurons = {n.name: self._neurons(n) for n in part.nodes if isinstance(n, Counter)}
+        self.sums: dict[tuple[str, int], Array] = {}
+        """Since the frame began: a head's current, and each input of a pool or of attention."""
+        self.sent: dict[str, Array] = {}
+        """What each pool has sent since then."""
+        self.constants: dict[str, Array] = {}
 
     def step(self, step: int, inputs: Mapping[str, np.ndarray]) -> Outputs:
         """Take step number `step` of a frame. The image comes in the first, heads in the last."""
@@ -44,7 +57,10 @@ class ArrayStepper:
 
     def advance(self, step: int, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """`step`, with the outputs left on the device."""
-        values = {name: self._array(value, self.xp.uint8) for name, value in inputs.items()}
+        values = {
+            name: self._array(value, self.xp.uint8 if name == IMAGE else self.dtype)
+            for name, value in inputs.items()
+        }
         self._compute_all(values, step)
         withheld = () if step == self.schedule.steps - 1 else self.part.job.heads
         return {name: values[name] for name in self.part.outputs if name not in withheld}
@@ -52,46 +68,66 @@ class ArrayStepper:
     def _compute_all(self, values: dict[str, Array], step: int) -> None:
         for node in self.part.nodes:
             values[node.name] = self._compute(node, list(map(values.get, node.sources)), step)
-            if isinstance(node, Spike):
+            if isinstance(node, Counter):
                 del values[node.source]  # currents are four times the size of spikes
 
     def _compute(self, node: IntegerNode, inputs: list[Array], step: int) -> Array:
         xp, x = self.xp, inputs[0]
         match node:
             case Conv() if node.name in self.part.job.heads:
-                return self._accumulate(node, self._current(node, x), step)
+                return self._sum(node, self._current(node, x), step)
             case Conv():
                 return None if x is None else self._current(node, x)
-            case Spike():
-                return self._array(self.neurons[node.name].step(step, x), xp.uint8)
+            case Add():
+                pairs = zip(inputs, self.filters[node.name], strict=True)
+                return sum(self._array(each, xp.int32) * weight for each, weight in pairs)
+            case Attention():
+                return self._attend(node, inputs, step)
+            case Spike() | Staircase():
+                return self._array(self.neurons[node.name].step(step, x), self.dtype)
             case MaxPool() | AvgPool():
-                return self._array(self._rise(node, x, step), xp.uint8)
+                return self._array(self._rise(node, x, step), self.dtype)
             case Upsample():
                 rows, columns = (xp.arange(2 * n, **self.device) // 2 for n in x.shape[-3:-1])
                 return x[..., rows, :, :][..., columns, :]
             case Concat():
                 return xp.concatenate(inputs, -1)
+            case Slice():
+                return x[..., self._constant(node, node.channels, xp.int64)]
             case _:
                 unhandled(node, "the array code")
 
-    def _accumulate(self, head: Conv, current: Array, step: int) -> Array:
-        self.totals[head.name] = self.totals[head.name] + current if step else current
-        return self.totals[head.name]
+    def _sum(self, node: IntegerNode, x: Array, step: int, which: int = 0) -> Array:
+        key, x = (node.name, which), self._array(x, self.xp.int32)
+        self.sums[key] = self.schedule.carry * self.sums[key] + x if step else x
+        return self.sums[key]
+
+    def _attend(self, node: Attention, inputs: list[Array], step: int) -> Array:
+        """The host gathers the counts, and answers in a frame's last step."""
+        xp, counts = self.xp, [self._sum(node, x, step, i) for i, x in enumerate(inputs)]
+        if step < self.schedule.steps - 1:
+            return 0 * counts[2]
+        shares = self._constant(node, attention.SHARES, xp.float64)
+        counts = [self._array(each, xp.float64) for each in counts]
+        weight, divisor = self.filters[node.name], node.divisor or 1
+        return self._array(
+            attention.attend(xp, counts, weight, shares, node.heads, divisor), xp.int32
+        )
 
     def _rise(self, pool: Pool, x: Array, step: int) -> Array:
-        """A pool sends the rise in the pooled value of its inputs' running counts."""
-        counts, sent = self.tallies[pool.name] if step else (0, 0)
-        counts = counts + self._array(x, self.xp.int32)
-        pooled = self._pooled(pool, counts)
+        """A pool sends the change in the pooled value of its inputs' running counts."""
+        before = self.schedule.carry * self.sent[pool.name] if step else 0
+        pooled = self._pooled(pool, self._sum(pool, x, step))
         if isinstance(pool, AvgPool):
             pooled = (pool.gain * pooled) >> POOL_SHIFT
-        self.tallies[pool.name] = counts, pooled
-        return pooled - sent
+        self.sent[pool.name] = pooled
+        return pooled - before
 
     def _pooled(self, pool: Pool, counts: Array) -> Array:
         """Each window's largest count, or for an average pool their sum."""
-        combine = self.xp.add if isinstance(pool, AvgPool) else self.xp.maximum
-        return reduce(combine, self._taps(pool.window, counts))
+        if isinstance(pool, AvgPool):
+            return reduce(self.xp.add, self._taps(pool.window, counts))
+        return reduce(self.xp.maximum, self._taps(pool.window, counts, padding=BELOW_ALL))
 
     def _current(self, conv: Conv, x: Array) -> Array:
         # Every partial sum is an integer below 2^24, so a float32 matrix product is exact. A
@@ -107,30 +143,43 @@ class ArrayStepper:
         current = (rows @ filters).swapaxes(0, 1)
         return self._array(current, xp.int32).reshape(*patches.shape[:-2], conv.channels)
 
-    def _taps(self, window: Window, x: Array) -> Iterator[Array]:
+    def _taps(self, window: Window, x: Array, padding: int = 0) -> Iterator[Array]:
         """What each place in the window sees, for all outputs at once."""
         *batch, height, width, channels = x.shape
         left, right, top, bottom = window.padding
         shape = (*batch, top + height + bottom, left + width + right, channels)
-        padded = self.xp.zeros(shape, dtype=x.dtype, **self.device)
+        padded = self.xp.full(shape, padding, dtype=x.dtype, **self.device)
         padded[..., top : top + height, left : left + width, :] = x
         rows, columns = window.rows.outputs(height), window.columns.outputs(width)
         down, across = window.stride
         for i, j in product(window.rows.taps, window.columns.taps):
             yield padded[..., top + i :: down, left + j :: across, :][..., :rows, :columns, :]
 
-    def _filters(self, conv: Conv) -> Array:
-        """[groups, a group's inputs at each place in the window, a group's channels]"""
-        weight = self.network.weights[conv.layer].transpose(0, 2, 3, 1)
-        filters = weight.reshape(conv.groups, -1, weight[0].size).transpose(0, 2, 1)
-        return self._array(np.ascontiguousarray(filters), self.xp.float32)
+    def _filters(self, node: Weighted) -> Array:
+        """A conv's are [groups, a group's inputs at each place in the window, its channels]."""
+        xp, weight = self.xp, self.network.weights[node.layer]
+        if isinstance(node, Attention):
+            return self._array(weight.ravel(), xp.float64)
+        if isinstance(node, Add):
+            return self._array(weight[:, :, 0, 0].T.copy(), xp.int32)
+        filters = weight.transpose(0, 2, 3, 1).reshape(node.groups, -1, weight[0].size)
+        return self._array(filters.transpose(0, 2, 1).copy(), xp.float32)
 
-    def _neurons(self, spike: Spike) -> Any:
-        stored = self.network.neurons[spike.layer]
-        bias, threshold = (self._array(v, self.xp.int32) for v in (stored.bias, stored.threshold))
-        return neurons_for(
-            self.schedule, self.part.value(spike.source), bias, threshold, spike.levels
+    def _neurons(self, neuron: Counter) -> Any:
+        stored, whole = (
+            self.network.neurons[neuron.layer],
+            partial(self._array, dtype=self.xp.int32),
         )
+        table = None if stored.table is None else whole(stored.table.ravel())
+        rows = whole(TABLE_SIZE * np.arange(len(stored.bias)))
+        counts = Counts(whole(stored.bias), whole(stored.threshold), neuron.levels, table, rows)
+        return neurons_for(self.schedule, self.part.value(neuron.source), counts)
+
+    def _constant(self, node: IntegerNode, values: Any, dtype: Any) -> Array:
+        """A node's constant, which is copied to the device only once."""
+        if node.name not in self.constants:
+            self.constants[node.name] = self._array(values, dtype)
+        return self.constants[node.name]
 
     def _array(self, values: Array, dtype: Any) -> Array:
         return self.xp.asarray(values, dtype=dtype, **self.device)

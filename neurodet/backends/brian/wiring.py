@@ -7,7 +7,20 @@ import numpy as np
 
 from neurodet.backends.base import Job
 from neurodet.errors import unhandled
-from neurodet.graph.nodes import AvgPool, Concat, Conv, MaxPool, Pool, Spike, Upsample
+from neurodet.graph.nodes import (
+    Add,
+    Attention,
+    AvgPool,
+    Concat,
+    Conv,
+    MaxPool,
+    Pool,
+    Slice,
+    Spike,
+    Staircase,
+    Upsample,
+    Weighted,
+)
 
 
 @dataclass(frozen=True)
@@ -19,8 +32,36 @@ class Projection:
     weight: np.ndarray
 
 
-def projections(job: Job, node: Conv | Pool, neurons: np.ndarray) -> list[Projection]:
-    """The synapses onto some of a node's outputs, from the neurons and pools that it reads."""
+def projections(job: Job, node: Weighted | Pool, neurons: np.ndarray) -> list[Projection]:
+    """The synapses onto some of a node's outputs, from the neurons and pools that it reads.
+
+    Attention needs all its inputs, so its synapses lead to a list of those, source after source.
+    """
+    found, start = list[Projection](), 0
+    for i, source in enumerate(node.sources):
+        value = job.graph.values[source]
+        match node:
+            case Conv() | MaxPool() | AvgPool():
+                synapses = _windows(job, node, neurons)
+            case Add():
+                y, x, c = np.unravel_index(neurons, value.channels_last)
+                synapses = np.array(
+                    [y, x, c, np.arange(len(c)), job.network.weights[node.layer][c, i, 0, 0]]
+                )
+            case Attention():
+                every = np.arange(value.size)
+                synapses = np.array(
+                    [*np.unravel_index(every, value.channels_last), start + every, every * 0 + 1]
+                )
+                start += value.size
+            case _:
+                unhandled(node, "Brian2")
+        found += _origins(job, source, synapses)
+    return found
+
+
+def _windows(job: Job, node: Conv | Pool, neurons: np.ndarray) -> np.ndarray:
+    """Rows of each synapse's input row, column and channel, its neuron's position, its weight."""
     channels, _, width = job.graph.values[node.name].shape
     inputs, rows, columns = job.graph.values[node.source].shape
     place, channel = np.divmod(neurons.astype(np.int32), channels)
@@ -35,12 +76,11 @@ def projections(job: Job, node: Conv | Pool, neurons: np.ndarray) -> list[Projec
     group = channel[post] // (channels // groups)
     c = group * (inputs // groups) + member
     inside = (y >= 0) & (y < rows) & (x >= 0) & (x < columns)
-    synapses = np.array([y, x, c, post, kernels[kernels != 0]])[:, inside]
-    return list(_origins(job, node.source, synapses))
+    return np.array([y, x, c, post, kernels[kernels != 0]])[:, inside]
 
 
 def _origins(job: Job, name: str, synapses: np.ndarray) -> Iterator[Projection]:
-    """Follow synapses back through concats and upsampling, which have no neurons."""
+    """Follow synapses back through concats, slices and upsampling, which have no neurons."""
     graph, (y, x, c, post, weight) = job.graph, synapses
     match node := graph.by_name.get(name):
         case Upsample():
@@ -50,7 +90,11 @@ def _origins(job: Job, name: str, synapses: np.ndarray) -> Iterator[Projection]:
                 own = (c >= 0) & (c < graph.values[source].channels)
                 yield from _origins(job, source, np.array([y, x, c, post, weight])[:, own])
                 c = c - graph.values[source].channels
-        case None | Conv() | Spike() | MaxPool() | AvgPool():
+        case Slice():
+            yield from _origins(
+                job, node.source, np.array([y, x, np.take(node.channels, c), post, weight])
+            )
+        case None | Conv() | Add() | Attention() | Spike() | Staircase() | MaxPool() | AvgPool():
             channels, _, width = graph.values[name].shape
             if len(post):
                 yield Projection(name, (y * width + x) * channels + c, post, weight)

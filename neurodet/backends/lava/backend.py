@@ -50,10 +50,10 @@ class StockBackend(Backend):
                 f"stock NetX layers compute the counts, so they cannot run `{job.schedule.name}`"
             )
         self.code = job.schedule
-        if (job.height, job.width) != (size, size):
+        if (job.height, job.width) != (size.height, size.width):
             raise NeurodetError(
-                f"the file's stock layers take {size}x{size} inputs, not {job.height}x{job.width}: "
-                "export it again with --size"
+                f"the file's stock layers take {size.width}x{size.height} inputs, not "
+                f"{job.width}x{job.height}: export it again with --size"
             )
         layers = offloaded(file.form.layers, choice.host_layers)
         if chip and file.target != LOIHI:

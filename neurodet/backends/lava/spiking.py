@@ -59,7 +59,4 @@ def _layers(circuit: Circuit) -> Stage:
 
 
 def _ports(job: Job, names: Iterable[str]) -> Ports:
-    return {
-        name: (job.graph.values[name].channels_last, np.int32 if name in job.heads else np.uint8)
-        for name in names
-    }
+    return {name: (job.graph.values[name].channels_last, job.dtype(name)) for name in names}

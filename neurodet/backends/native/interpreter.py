@@ -11,8 +11,10 @@ from numba import types
 from neurodet.backends.native.access import inlined
 from neurodet.backends.native.layer_kernels import layer
 from neurodet.backends.native.operations import Kind, Memory
-from neurodet.backends.native.pool_kernels import POOL_SHIFT, route
+from neurodet.backends.native.pool_kernels import route
 from neurodet.backends.native.simd import BLOCKS, TARGET, fetch_add, zeros
+from neurodet.graph.nodes import POOL_SHIFT
+from neurodet.integer.network import TABLE_SIZE
 from neurodet.jit import cached_njit, fingerprint
 
 TAKEN, DONE = 0, 8
@@ -70,4 +72,4 @@ def _compile(version: int) -> Callable[..., int]:
     return execute
 
 
-execute = _compile(fingerprint(files(__package__), TARGET, POOL_SHIFT))
+execute = _compile(fingerprint(files(__package__), TARGET, POOL_SHIFT, TABLE_SIZE))

@@ -4,20 +4,29 @@ from typing import Any
 
 from neurodet.backends.native.access import compiled, inlined, keep, per_channel, recall, send
 from neurodet.backends.native.operations import Kind, Memory
-from neurodet.backends.native.simd import BLOCK, dot, larger, places_at, smaller
+from neurodet.backends.native.simd import (
+    BLOCK,
+    dot,
+    lanewise_dot,
+    larger,
+    look_up,
+    places_at,
+    smaller,
+)
+from neurodet.integer.network import TABLE_SIZE
 
 POTENTIAL, DRIVE = 0, 1
 """The slots of the state in `rate` and in a head."""
-FIRING, FILLING = 0, 1
-"""Those in `exact`."""
+LEFT = 1
+"""In a code: what is left to fire of the last frame's count."""
 
 
 @inlined
 def layer(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: range) -> None:
     if op.kind == Kind.COUNTS:
         _counts(zero, op, memory, block, tiles)
-    elif op.kind == Kind.EXACT:
-        _exact(zero, op, memory, block, tiles, steps.start)
+    elif op.kind == Kind.CODED:
+        _coded(zero, op, memory, block, tiles, steps.start)
     else:
         _rate(zero, op, memory, block, tiles, steps)
 
@@ -27,8 +36,10 @@ def _current(zero: Any, op: Any, memory: Memory, block: int, tile: int, now: int
     """`W·x` for one tile, and the largest over the operation's shifts."""
     constants, current = memory.constants, zero
     reads = places_at(constants, op.reads, tile)
-    taps = op.taps, op.tap_count, op.burst
+    taps = op.taps + block * op.tap_stride, op.tap_count, op.burst
     weights = op.weights + block * op.tap_count * BLOCK
+    if op.lanewise:
+        return lanewise_dot(zero, constants, taps, weights, memory.spikes, now, reads)
     for i in range(op.shift_count):
         shift = now + constants[op.shifts + i]
         one = dot(zero, constants, taps, weights, memory.spikes, shift, reads)
@@ -36,14 +47,22 @@ def _current(zero: Any, op: Any, memory: Memory, block: int, tile: int, now: int
     return current
 
 
+@inlined
+def _count(current: Any, start: Any, threshold: Any, op: Any, memory: Memory, block: int) -> Any:
+    """The byte of the count for a whole frame's current."""
+    passed = smaller(larger(current + start, 0), threshold * op.levels) // threshold
+    if op.table < 0:
+        return passed
+    return look_up(passed, memory.constants, op.table + block * BLOCK * TABLE_SIZE // 4)
+
+
 @compiled
 def _counts(zero: Any, op: Any, memory: Memory, block: int, tiles: range) -> None:
-    start = per_channel(zero, memory, op.start, block)
+    start = per_channel(zero, memory, op.start, block) + per_channel(zero, memory, op.bias, block)
     threshold = per_channel(zero, memory, op.threshold, block)
     for tile in tiles:
-        potential = _current(zero, op, memory, block, tile, 0) + start
-        clipped = smaller(larger(potential, 0), threshold * op.levels)
-        send(clipped // threshold, op, memory, block, tile, 0)
+        current = _current(zero, op, memory, block, tile, 0)
+        send(_count(current, start, threshold, op, memory, block), op, memory, block, tile, 0)
 
 
 @inlined
@@ -72,7 +91,7 @@ def _rate(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: r
                 if op.reads_pixels:
                     keep(drive, op, memory, DRIVE, block, tile)
             if step:
-                potential = drive + recall(zero, op, memory, POTENTIAL, block, tile)
+                potential = drive + recall(zero, op, memory, POTENTIAL, block, tile) * op.carry
             else:
                 potential = drive + per_channel(zero, memory, op.start, block)
             if op.kind != Kind.HEAD:
@@ -81,17 +100,25 @@ def _rate(zero: Any, op: Any, memory: Memory, block: int, tiles: range, steps: r
 
 
 @compiled
-def _exact(zero: Any, op: Any, memory: Memory, block: int, tiles: range, step: int) -> None:
-    """One step of `exact`: the last frame's potential fires while this frame's fills."""
+def _coded(zero: Any, op: Any, memory: Memory, block: int, tiles: range, step: int) -> None:
+    """One step of a code: the last frame's count is fired while this frame's potential fills."""
+    start = per_channel(zero, memory, op.start, block)
+    threshold = per_channel(zero, memory, op.threshold, block)
+    worth = op.carry ** (op.frame_steps - 1 - step)
     for tile in tiles:
-        firing = recall(zero, op, memory, FIRING if step else FILLING, block, tile)
-        left = _fire(firing, op, memory, block, tile, 0)
-        keep(left, op, memory, FIRING, block, tile)
+        if step:
+            left = recall(zero, op, memory, LEFT, block, tile)
+        else:
+            finished = recall(zero, op, memory, POTENTIAL, block, tile)
+            left = _count(finished, start, threshold, op, memory, block) - op.zero
+        spikes = (left >= worth) - (zero - left >= worth)
+        send(spikes + op.zero, op, memory, block, tile, 0)
+        keep(left - spikes * worth, op, memory, LEFT, block, tile)
         if op.reads_pixels and step:
             continue
-        current = _current(zero, op, memory, block, tile, 0)
+        potential = _current(zero, op, memory, block, tile, 0) + per_channel(
+            zero, memory, op.bias, block
+        )
         if step:
-            filling = recall(zero, op, memory, FILLING, block, tile)
-        else:
-            filling = per_channel(zero, memory, op.start, block)
-        keep(filling + current, op, memory, FILLING, block, tile)
+            potential = potential + recall(zero, op, memory, POTENTIAL, block, tile) * op.carry
+        keep(potential, op, memory, POTENTIAL, block, tile)

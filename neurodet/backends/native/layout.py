@@ -1,10 +1,10 @@
 """Where values lie in the native engine's memory.
 
 Activations are planes of 16 channels, [height, width, 16], with a border of zeros. All planes of
-one grid size share a geometry, so a concat is only a list of planes.
+one grid size share a geometry, so concats and slices are only lists of planes and channels.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,6 +56,8 @@ class Span:
     offset: int
     channels: int
     grid: Grid
+    zero: int = 0
+    """Signed counts are stored this much higher. It fills the border too."""
 
     @property
     def blocks(self) -> int:
@@ -65,6 +67,49 @@ class Span:
     def size(self) -> int:
         """In whole cache lines, with one to spare, because a tap reads four bytes at a time."""
         return (chunks(self.blocks * self.grid.plane, CACHE_LINE) + 1) * CACHE_LINE
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """Where a node's output lies."""
+
+    spans: tuple[Span, ...]
+    picks: np.ndarray | None = None
+    """Which of the spans' channels it has, unless that is all of them in order."""
+
+    @classmethod
+    def joining(cls, parts: Sequence[Placed]) -> Placed:
+        spans = tuple(span for part in parts for span in part.spans)
+        if all(part.picks is None for part in parts):
+            return cls(spans)
+        starts = np.cumsum([0, *(sum(span.channels for span in part.spans) for part in parts)])
+        return cls(
+            spans, np.concatenate([p.channels + n for p, n in zip(parts, starts, strict=False)])
+        )
+
+    @property
+    def grid(self) -> Grid:
+        return self.spans[0].grid
+
+    @property
+    def channels(self) -> np.ndarray:
+        return np.arange(sum(s.channels for s in self.spans)) if self.picks is None else self.picks
+
+    @property
+    def planes(self) -> np.ndarray:
+        """For each channel, as are `lanes` and `zeros`."""
+        return self._each(lambda s: s.offset + np.arange(s.channels) // BLOCK * s.grid.plane)
+
+    @property
+    def lanes(self) -> np.ndarray:
+        return self._each(lambda span: np.arange(span.channels) % BLOCK)
+
+    @property
+    def zeros(self) -> np.ndarray:
+        return self._each(lambda span: np.full(span.channels, span.zero))
+
+    def _each(self, values: Callable[[Span], np.ndarray]) -> np.ndarray:
+        return np.concatenate([values(span) for span in self.spans])[self.channels]
 
 
 class Constants:

@@ -15,7 +15,8 @@ import numpy as np
 class Kind(IntEnum):
     COUNTS = 0
     """A layer that computes its counts in one step."""
-    EXACT = 1
+    CODED = 1
+    """One that steps through `exact` or `binary`."""
     RATE = 2
     HEAD = 3
     POOL = 4
@@ -39,11 +40,17 @@ class Operation:
     """The table of each output pixel's place in the input."""
     taps: int = 0
     tap_count: int = 0
+    tap_stride: int = 0
+    """From one block's taps to the next's, unless they share them."""
+    carry: int = 1
+    """What a running sum is multiplied by before each step."""
     source_plane: int = 0
     """For a pool, the distance between two blocks of its input."""
 
     # A layer
     weights: int = 0
+    lanewise: bool = False
+    """Whether each channel reads only its own lane."""
     burst: int = 1
     """How many taps AVX2 can add up within 16 bits."""
     shifts: int = 0
@@ -51,13 +58,16 @@ class Operation:
     """The offsets at which it takes the largest current: four of them make a max-pool."""
     reads_pixels: bool = False
     start: int = 0
-    """The potential at the start of a frame."""
+    """What a potential holds besides a frame's current."""
     bias: int = 0
-    """What `rate` adds in every step."""
+    """What is added in every step: the bias of `rate`, and what undoes the inputs' zeros."""
     drive_gain: int = 1
     """What `rate` multiplies the current by."""
     threshold: int = 0
     levels: int = 0
+    """How many thresholds a potential can pass."""
+    table: int = -1
+    """A staircase's bytes, as [channel, thresholds passed]."""
 
     # A pool
     averages: bool = False
@@ -67,6 +77,8 @@ class Operation:
     writes: int = 0
     """The table of each output pixel's place in a plane."""
     out: int = 0
+    zero: int = 0
+    """The byte that stands for a count of 0."""
     plane: int = 0
     blocks: int = 0
     tiles: int = 0

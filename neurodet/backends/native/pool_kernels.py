@@ -42,12 +42,12 @@ def _pool(op: Any, memory: Memory, block: int, tiles: range, steps: range) -> No
             if op.kind == Kind.POOL:
                 store(_pooled(op, constants, spikes, source, reads), spikes, out, writes, 0)
             elif op.kind == Kind.TALLY:
-                running = running + load(zero, spikes, out, writes, 0)
-                store(running, tallies, out, writes, 0)
+                running = running * op.carry + load(zero, spikes, out, writes, 0) - op.zero
+                store(running + op.zero, tallies, out, writes, 0)
             else:
                 pooled = _pooled(op, constants, tallies, source, reads)
-                store(pooled - running, spikes, out, writes, 0)
-                running = pooled
+                store(pooled - running * op.carry, spikes, out, writes, 0)
+                running = pooled - op.zero
         if stateful and steps.stop < op.frame_steps:
             keep(running, op, memory, 0, block, tile)
 
@@ -69,10 +69,10 @@ def _race(op: Any, memory: Memory, block: int, tiles: range, steps: range) -> No
         for step in steps:
             now = (step - steps.start) * spikes.shape[1]
             source = now + block * op.source_plane
-            a = a + load(zero, spikes, source + taps[0], reads, 0)
-            b = b + load(zero, spikes, source + taps[1], reads, 0)
-            c = c + load(zero, spikes, source + taps[2], reads, 0)
-            d = d + load(zero, spikes, source + taps[3], reads, 0)
+            a = a * op.carry + load(zero, spikes, source + taps[0], reads, 0)
+            b = b * op.carry + load(zero, spikes, source + taps[1], reads, 0)
+            c = c * op.carry + load(zero, spikes, source + taps[2], reads, 0)
+            d = d * op.carry + load(zero, spikes, source + taps[3], reads, 0)
             rise = larger(larger(a, b), larger(c, d))
             store(rise, spikes, now + op.out + block * op.plane, writes, 0)
             a, b, c, d = a - rise, b - rise, c - rise, d - rise

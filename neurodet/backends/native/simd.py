@@ -15,11 +15,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from neurodet.backends.native.isa import ISA, ISAS
+from neurodet.integer.network import TABLE_SIZE
 
 TARGET = ISA or ISAS[-1]
 PIXELS, BLOCKS, BLOCK = TARGET.pixels, TARGET.blocks, 16
 INT = ir.IntType(32)
 VECTOR = ir.VectorType(INT, BLOCK)
+BYTES = ir.VectorType(ir.IntType(8), BLOCK)
 WORDS = ir.VectorType(ir.IntType(16), 16)
 
 Code = tuple[Any, Callable[..., Any]]
@@ -78,44 +80,85 @@ def store(typing: Any, tile: Any, array: Any, base: Any, places: Any, stride: An
     return types.void(tile, array, types.intp, places, types.intp), emit
 
 
-@intrinsic
-def dot(
-    typing: Any, like: Any, table: Any, taps: Any, weights: Any, array: Any, base: Any, places: Any
-) -> Code:
-    """Sum over taps: each lane's 4 int8 weights times the 4 bytes at its place plus the tap.
+def _dot_product(lanewise: bool) -> Any:
+    """Define a sum over taps of each lane's 4 int8 weights times 4 bytes at its place plus the tap.
 
+    The lanes share those bytes, or else each has one byte of its own and each block its own taps.
     `taps` is the index and count of their offsets in `table`, which also holds the `weights` as
     [block, tap, 16]; and then how many of them AVX2 can add up within 16 bits.
     """
 
+    @intrinsic
+    def product(
+        typing: Any,
+        like: Any,
+        table: Any,
+        taps: Any,
+        weights: Any,
+        array: Any,
+        base: Any,
+        places: Any,
+    ) -> Code:
+        def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            _, constants, span, first_weight, inputs, start, pixels = values
+            first_tap, count, burst = cgutils.unpack_tuple(builder, span)
+            intp, data = cgutils.intp_t, _data(context, builder, table, constants)
+            cells = _cells(context, builder, like, array, inputs, start, pixels, intp(0))
+
+            def add_tap(tap: Any, sums: list[Any]) -> Iterator[Any]:
+                for total, cell, (_, block) in zip(sums, cells, like.cells, strict=True):
+                    number = builder.add(builder.mul(count, intp(block)), tap)
+                    entry = builder.add(first_tap, number if lanewise else tap)
+                    offset = builder.load(builder.gep(data, [entry]))
+                    byte = builder.gep(builder.bitcast(cell, cgutils.voidptr_t), [offset])
+                    if lanewise:
+                        quads = builder.zext(_read(builder, byte, BYTES), VECTOR)
+                    else:
+                        quads = _splat(builder, _read(builder, byte, INT))
+                    index = builder.add(first_weight, builder.mul(number, intp(BLOCK)))
+                    row = _read(builder, builder.gep(data, [index]), VECTOR)
+                    yield _products(builder, total, quads, row)
+
+            def add_burst(tap: Any, sums: list[Any]) -> Iterator[Any]:
+                stop = builder.add(tap, burst)
+                stop = builder.select(builder.icmp_signed("<", stop, count), stop, count)
+                words = _fold(builder, like, add_tap, tap, stop, intp(1))
+                for total, pairs in zip(sums, cgutils.unpack_tuple(builder, words), strict=True):
+                    yield builder.add(total, _halves(builder, _widened, pairs))
+
+            add, step = (add_tap, intp(1)) if TARGET.vnni else (add_burst, burst)
+            return _fold(builder, like, add, intp(0), count, step)
+
+        triple = types.UniTuple(types.intp, 3)
+        return like(like, table, triple, types.intp, array, types.intp, places), emit
+
+    return product
+
+
+dot, lanewise_dot = _dot_product(lanewise=False), _dot_product(lanewise=True)
+
+
+@intrinsic
+def look_up(typing: Any, tile: Any, array: Any, start: Any) -> Code:
+    """For each lane, the byte at its value in its channel's row. Rows start at `array[start]`."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        _, constants, span, first_weight, inputs, start, pixels = values
-        first_tap, count, burst = cgutils.unpack_tuple(builder, span)
-        intp, data = cgutils.intp_t, _data(context, builder, table, constants)
-        cells = _cells(context, builder, like, array, inputs, start, pixels, intp(0))
+        first = builder.gep(_data(context, builder, array, values[1]), [values[2]])
+        first, found = builder.bitcast(first, cgutils.voidptr_t), []
+        for places, (_, block) in zip(
+            cgutils.unpack_tuple(builder, values[0]), tile.cells, strict=True
+        ):
+            row = BYTES(None)
+            for lane in range(BLOCK):
+                place = builder.zext(builder.extract_element(places, INT(lane)), cgutils.intp_t)
+                index = builder.add(place, cgutils.intp_t((block * BLOCK + lane) * TABLE_SIZE))
+                row = builder.insert_element(
+                    row, builder.load(builder.gep(first, [index])), INT(lane)
+                )
+            found.append(builder.zext(row, VECTOR))
+        return cgutils.pack_array(builder, found)
 
-        def add_tap(tap: Any, sums: list[Any]) -> Iterator[Any]:
-            offset = builder.load(builder.gep(data, [builder.add(first_tap, tap)]))
-            for total, cell, (_, block) in zip(sums, cells, like.cells, strict=True):
-                number = builder.add(builder.mul(count, intp(block)), tap)
-                index = builder.add(first_weight, builder.mul(number, intp(BLOCK)))
-                row = builder.gep(data, [index])
-                byte = builder.gep(builder.bitcast(cell, cgutils.voidptr_t), [offset])
-                quads = _splat(builder, _read(builder, byte, INT))
-                yield _products(builder, total, quads, _read(builder, row, VECTOR))
-
-        def add_burst(tap: Any, sums: list[Any]) -> Iterator[Any]:
-            stop = builder.add(tap, burst)
-            stop = builder.select(builder.icmp_signed("<", stop, count), stop, count)
-            words = cgutils.unpack_tuple(builder, _fold(builder, like, add_tap, tap, stop, intp(1)))
-            for total, pairs in zip(sums, words, strict=True):
-                yield builder.add(total, _halves(builder, _widened, pairs))
-
-        add, step = (add_tap, intp(1)) if TARGET.vnni else (add_burst, burst)
-        return _fold(builder, like, add, intp(0), count, step)
-
-    triple = types.UniTuple(types.intp, 3)
-    return like(like, table, triple, types.intp, array, types.intp, places), emit
+    return tile(tile, array, types.intp), emit
 
 
 @intrinsic

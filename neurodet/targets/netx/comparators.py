@@ -9,18 +9,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from neurodet.errors import NeurodetError, unhandled
+from neurodet.errors import NeurodetError, cannot, not_plain, unhandled
 from neurodet.graph.inference import BYTE, pool_gain
 from neurodet.graph.nodes import (
     IMAGE,
     PLAIN_SUM,
+    Add,
+    Attention,
     AvgPool,
     Concat,
     Conv,
     IntegerNode,
     MaxPool,
     Pool,
+    Slice,
     Spike,
+    Staircase,
     Upsample,
 )
 from neurodet.integer.network import Network, Neurons
@@ -47,6 +51,8 @@ class _Piece:
 
 
 def comparator_form(network: Network) -> Form:
+    if not network.graph.is_plain:
+        raise not_plain("stock NetX")
     builder = _Builder(network)
     network.graph.trace([_Piece(0, BYTE)], builder.node)
     return Form(builder.layers, (2 ** (STATE_BITS - 1) - 1) // builder.largest_sum)
@@ -79,6 +85,8 @@ class _Builder:
                 return [self._upsample(node, piece) for piece in inputs[0]]
             case Concat():
                 return [piece for pieces in inputs for piece in pieces]
+            case Add() | Slice() | Attention() | Staircase():
+                raise cannot("NetX", node)
             case _:
                 unhandled(node, "NetX")
 

@@ -12,7 +12,7 @@ from neurodet.targets.netx.comparators import UNPOOL_COPIES, comparator_form
 from neurodet.targets.netx.layers import StockLayer
 
 
-def comparator_work(network: Network, activity: Activity) -> dict[str, Work]:
+def comparator_work(network: Network, exact: Activity, graded: Activity) -> dict[str, Work]:
     """For each layer of the network, the work of the stock layers that compute it."""
     layers = comparator_form(network).layers
     work: dict[str, Work] = defaultdict(Work)
@@ -20,7 +20,7 @@ def comparator_work(network: Network, activity: Activity) -> dict[str, Work]:
         if layer.weight is None:
             continue
         source, neurons = layers[layer.sources[0]], math.prod(layer.shape)
-        work[layer.node] += Work(updates=neurons, spikes=_sent(layer, activity).sum())
+        work[layer.node] += Work(updates=neurons, spikes=_sent(layer, exact, graded).sum())
         if source.role == "input":
             work[layer.node] += Work(pixel_macs=neurons * layer.weight[0].size)
             continue
@@ -29,15 +29,15 @@ def comparator_work(network: Network, activity: Activity) -> dict[str, Work]:
         else:  # an adder or a pool, whose zeros are no synapses
             fan_out = np.count_nonzero(layer.weight[..., 0, 0]) / source.shape[0]
         window = Window.square(layer.weight.shape[2], layer.stride, layer.padding)
-        reached = arrivals(_sent(source, activity), window).sum()
-        work[layer.node] += Work.synaptic(reached * fan_out, binary=source.role == "compare")
+        reached = arrivals(_sent(source, exact, graded), window).sum()
+        work[layer.node] += Work.synaptic(reached * fan_out, graded=source.role != "compare")
     return dict(work)
 
 
-def _sent(layer: StockLayer, activity: Activity) -> np.ndarray:
+def _sent(layer: StockLayer, exact: Activity, graded: Activity) -> np.ndarray:
     if layer.role == "total":
         return np.zeros((1, 1, 1))
-    events = (activity.spikes if layer.role == "compare" else activity.active)[layer.node]
+    events = (exact if layer.role == "compare" else graded).spikes[layer.node]
     # A pool on a concat is one layer for each part, and each is given its share of the events.
     channels = layer.shape[0] / (layer.copies or UNPOOL_COPIES)
     return events * (channels / events.shape[2])

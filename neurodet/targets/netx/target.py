@@ -45,8 +45,9 @@ class Target:
                 limits.check_reach(kind, layer, reach, self.widths[kind], self.name)
 
     def lower(self, network: Network) -> Form:
+        form = comparator_form(network)
         self.check(network)
-        return comparator_form(network)
+        return form
 
 
 # Lava's CPU neuron shifts its input left by 6 into 24 bits, and keeps its bias in an int16.

@@ -23,7 +23,7 @@ from neurodet.graph.nodes import IMAGE
 
 
 class SpikingDetector(AbstractProcess):
-    """Reads `inp`, RGB pixels [3, size, size], in the first of every `steps` steps.
+    """Reads `inp`, pixels [channels, height, width], in the first of every `steps` steps.
 
     `out` carries all heads as one float32 vector, which `heads` unpacks. A frame's result appears
     in the `latency`-th step, counting its first, and stays until the next frame's does.
@@ -35,16 +35,16 @@ class SpikingDetector(AbstractProcess):
     ) -> None:
         size = model.blueprint.size
         timing = RunOptions.of(schedule=schedule, steps=steps).schedule_for(model.network)
-        job = Job(model.network, timing, size, size)
+        job = Job(model.network, timing, size.height, size.width)
         job.check()
         super().__init__(job=job)
         self.steps, self.latency = job.schedule.steps, job.schedule.latency(job.graph)
-        self.head_shapes = [job.graph.values[name].shape for name in job.heads]
+        self.head_shapes = model.blueprint.map_shapes(size.height, size.width)
         self.inp = InPort(job.graph.input)
         self.out = OutPort((sum(map(math.prod, self.head_shapes)),))
 
     def heads(self, vector: np.ndarray) -> list[np.ndarray]:
-        """One step of `out` as [anchors·(5+classes), h, w] arrays, finest grid first."""
+        """One step of `out` as [channels, h, w] arrays, like those of `model.heads`."""
         ends = np.cumsum([math.prod(shape) for shape in self.head_shapes])
         pieces = np.split(vector.astype(np.float32), ends[:-1])
         return [piece.reshape(shape) for piece, shape in zip(pieces, self.head_shapes, strict=True)]
@@ -67,6 +67,6 @@ class SpikingDetectorModel(PyLoihiProcessModel):
         step = (self.time_step - 1) % job.schedule.steps
         inputs = {} if step else {IMAGE: pixels.clip(0, 255).astype(np.uint8).transpose(1, 2, 0)}
         if (outputs := self.circuit.step(step, inputs)) and (done := self.aligner.push(outputs)):
-            heads = [job.network.finish(name, done[name], job.schedule.share) for name in job.heads]
+            heads = job.network.maps(done, job.schedule.share)
             self.result = np.concatenate([head.ravel() for head in heads])
         self.out.send(self.result)
