@@ -119,7 +119,7 @@ def spectral(channels):
     return nn.Sequential(block(channels, 8, 3, stride=2), block(8, 8), nn.Conv2d(8, 3, 1))
 
 
-def anchor_free(classes=2, bins=4):
+def anchor_free(classes=2, bins=8):
     """Two grids, decoded as Ultralytics' exports are."""
 
     def wiring(m, x):
@@ -140,5 +140,7 @@ def anchor_free(classes=2, bins=4):
         name: nn.ModuleList(nn.Conv2d(16, n, 1) for _ in range(2))
         for name, n in (("boxes", 4 * bins), ("scores", classes))
     }
-    fine = nn.Sequential(block(3, 16, 3, stride=4), block(16, 16, 3, stride=2))
+    fine = nn.Sequential(
+        block(3, 16, 3, stride=2), *(block(16, 16, 3, stride=n) for n in (2, 2, 1))
+    )
     return Wired(wiring, fine=fine, coarse=block(16, 16, 3, stride=2), **heads)

@@ -102,7 +102,7 @@ def test_a_float_checkpoint_needs_data_to_export(cli, scans, tmp_path):
     code, _, errors = cli("export", path, "-o", tmp_path / "a.net")
     assert code == 1 and f"neurodet convert '{path}' --data" in errors
     code, out, _ = cli("export", path, "-o", tmp_path / "a.net", "--data", scans.parent / "val")
-    assert code == 0 and "L=16" in out
+    assert code == 0 and "no stock layers" in out
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Other people's detectors against their references, and training the newer families."""
 
+import shutil
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -52,18 +54,21 @@ def test_a_detector_gives_onnx_runtimes_outputs(assets, name):
 
 def test_a_converted_detector_keeps_its_score(assets, tmp_path):
     source, data = assets / "detectors" / "yolo-fastest-1.1.weights", assets / "data" / "coco-val"
-    scores = neurodet.export(source, tmp_path / "a.net", data=data).scores
-    assert scores["checkpoint"] > 0.25 and scores["cpu"] > 0.93 * scores["checkpoint"]
+    for image in open_dataset(assets / "data" / "coco", "train", labelled=False).images[:32]:
+        shutil.copy(image, tmp_path)
+    net = neurodet.export(source, tmp_path / "a.net", data=tmp_path).path
+    floating, spiking = (neurodet.evaluate(model, data).map50 for model in (source, net))
+    assert floating > 0.25 and spiking > 0.93 * floating
 
 
 def test_an_anchor_free_detector_learns_new_classes_and_then_spikes(tmp_path):
     torch.manual_seed(0)
-    data, source = write_scans(tmp_path / "data", train=96, val=16), tmp_path / "a.onnx"
+    data, source = write_scans(tmp_path / "data", train=96, val=32), tmp_path / "a.onnx"
     torch.onnx.export(modules.anchor_free().eval(), (torch.zeros(1, 3, 96, 128),), source)
     source.with_suffix(".names").write_text("cat\ndog")
     best = neurodet.train(
-        data, tmp_path / "run", init=source, activation="float", epochs=25, batch=8, rate=0.03
+        data, tmp_path / "run", init=source, activation="float", epochs=30, batch=8, rate=0.03
     )
     scores = neurodet.export(best, tmp_path / "a.net", data=data).scores
     assert neurodet.load(best).classes == open_dataset(data).classes
-    assert scores["checkpoint"] > 0.1 and scores["cpu"] > 0.8 * scores["checkpoint"]
+    assert min(scores.values()) > 0.3

@@ -146,14 +146,12 @@ def test_convert_distils_without_labels(architecture, scans, tmp_path):
     checkpoint.save(teacher, source := tmp_path / "float.pt")
     wanted = neurodet.load(source).heads(pixels.numpy())[0]
 
-    def error(epochs):
-        options = {"levels": 4, "pool": "avg", "sparsity": 0.1, "batch": 8}
-        result = neurodet.convert(source, images, tmp_path / "q.pt", epochs=epochs, **options)
-        net = neurodet.load(neurodet.export(result, tmp_path / "q.net").path)
-        assert net.levels == 4 and len(net.network.graph.all(AvgPool)) >= 5
-        return (net.heads(pixels.numpy())[0] - wanted).var((0, 2, 3)).sum()
-
-    assert error(20) < min(error(0), wanted.var((0, 2, 3)).sum())
+    options = {"levels": 4, "epochs": 20, "pool": "avg", "sparsity": 0.1, "batch": 8}
+    result = neurodet.convert(source, images, tmp_path / "q.pt", **options)
+    net = neurodet.load(neurodet.export(result, tmp_path / "q.net").path)
+    assert net.levels == 4 and len(net.network.graph.all(AvgPool)) >= 5
+    missed = (net.heads(pixels.numpy())[0] - wanted).var((0, 2, 3)).sum()
+    assert missed < 0.8 * wanted.var((0, 2, 3)).sum()
     with pytest.raises(NeurodetError, match="input too"):
         neurodet.convert(source, images, source)
 

@@ -92,8 +92,8 @@ def _plain(teacher: Detector, pixels: Tensor, levels: int, pool: Pooling | None)
     student = copy.deepcopy(teacher.eval())
     if pool:
         student.use_pooling(pool)
-    surveys = survey(student, pixels)
-    choices = qcfs_neurons(student, surveys, levels)
+    surveys = survey(teacher, pixels)
+    choices = qcfs_neurons(teacher, surveys, levels)
     return _refitted(teacher, student, choices, surveys, pixels)
 
 

@@ -71,12 +71,12 @@ def _fit(layer: LayerModule, survey: Survey, levels: int, price: float) -> _Fit:
             0, keepdim=True
         )
 
-    ceiling = torch.maximum(z.amax(0), 0.25 * z.std(0).nan_to_num()).clamp_min(1e-3)
+    ceiling = torch.maximum(z.amax(0), 0.1 * z.abs().amax(0)).clamp_min(1e-3)
     offset, moves = torch.zeros_like(ceiling), torch.tensor([0, -0.3, 0.3, 0.6, 1.0, 1.5])[:, None]
-    for coarse in (1.0, 0.3):
+    for coarse in (1.0, 0.3):  # from wide to narrow, so that a silent channel keeps small weights
         ceilings = (
             ceiling
-            * torch.linspace(-1.6 * coarse**2, 0.3 + coarse * bool(price), 12).exp()[:, None]
+            * torch.linspace(0.3 + coarse * bool(price), -1.6 * coarse**2, 12).exp()[:, None]
         )
         ceiling = ceilings.gather(0, best(ceilings, offset))[0]
         offsets = offset + coarse * (-moves if is_linear else moves)

@@ -181,7 +181,8 @@ class Blocks:
                 )
         raise NeurodetError(
             f"the activation {stub.kind} is not known, and a pickle does not hold its code: export "
-            "the model to ONNX, or give it to `neurodet.convert` in Python"
+            "the model to ONNX, or give it to `neurodet.convert` in Python. QCFS is known by a "
+            "threshold `thresh` with levels `L`, or `up` with `t`"
         )
 
     def _anchor_heads(
