@@ -1,7 +1,7 @@
 """Proving the native engine's spikes equal to those of Brian2, Lava and stock NetX."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import batched, islice
 from pathlib import Path
@@ -32,6 +32,8 @@ SAMPLE_SYNAPSES = 15_000_000
 """What Brian2 simulates of a whole network, unless it is to check every neuron."""
 BRIAN_IMAGES = 2
 MOST_UNARY_STEPS = 16
+PER_LAYER_NEURONS = 5_000_000
+"""Lava's Processes share the layers of a larger network, because each takes much memory."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,8 @@ def _against_lava(
     rows: dict[str, Row],
     backend: Lava | Netx,
 ) -> None:
+    if isinstance(backend, Lava) and job.neurons > PER_LAYER_NEURONS:
+        backend = replace(backend, per_layer=False)
     pairs = zip(
         _run(model, job, frames(), Native()), _run(model, job, frames(), backend), strict=True
     )

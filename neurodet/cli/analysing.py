@@ -34,7 +34,8 @@ def verify(
     stored = [row for row in result.rows if row.against == "file"]
     values, wrong = sum(r.neurons for r in stored), sum(r.differing for r in stored)
     say()
-    say(f"Of {values:,} values in /layer, {wrong:,} disagree with /neurodet.")
+    if values:
+        say(f"Of {values:,} values in /layer, {wrong:,} disagree with /neurodet.")
     for line in result.notes:
         say(line)
     say(f"{result.differences:,} differences")

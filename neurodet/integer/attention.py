@@ -31,11 +31,18 @@ def attend(
     )
     rows, parts = max(1, PAIRS_AT_ONCE // (heads * height * width)), []
     for start in range(0, height * width, rows):
-        scores = queries[..., start : start + rows, :] @ keys.swapaxes(-1, -2)
+        scores = _product(xp, queries[..., start : start + rows, :], keys.swapaxes(-1, -2))
         behind = _quotient(xp, xp.amax(scores, -1)[..., None] - scores, divisor)
         weights = shares[xp.asarray(behind.clip(0, len(shares) - 1), dtype=xp.int32)]
-        parts.append(_quotient(xp, VALUE_GAIN * (weights @ values), weights.sum(-1)[..., None]))
+        parts.append(
+            _quotient(xp, VALUE_GAIN * _product(xp, weights, values), weights.sum(-1)[..., None])
+        )
     return xp.concatenate(parts, -2).swapaxes(-2, -3).reshape(inputs[2].shape)
+
+
+def _product(xp: ModuleType, left: Any, right: Any) -> Any:
+    """NumPy goes row by row, or its BLAS would wake threads that then spin beside the engine's."""
+    return np.vecmat(left, right[..., None, :, :]) if xp is np else left @ right
 
 
 def _quotient(xp: ModuleType, dividend: Any, divisor: Any) -> Any:

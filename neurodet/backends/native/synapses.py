@@ -42,9 +42,12 @@ def pack(weight: np.ndarray, window: Window, source: Placed, peak: int, grouped:
     quads = cells.view(np.int32)[..., 0]
     burst = LARGEST_WORD // (2 * LARGEST_WEIGHT * peak)
     if not (TARGET.vnni or burst):
-        # Even one pair of products can overflow, so neighbours go in separate taps.
-        taps = taps.repeat(2)
-        quads = np.stack([quads & EVEN_BYTES, quads & ~EVEN_BYTES], axis=2).reshape(len(quads), -1)
+        # Even one pair of products can overflow. Where it can, neighbours go in separate taps.
+        pair_sums = np.add(cells[..., 0::2], cells[..., 1::2], dtype=np.int16)
+        (risky,) = np.nonzero((np.abs(pair_sums) > LARGEST_WORD // peak).any((0, 2)))
+        odd = quads[:, risky] & ~EVEN_BYTES
+        quads[:, risky] &= EVEN_BYTES
+        taps, quads = np.r_[taps, taps[risky]], np.c_[quads, odd]
     packed = (
         _without_zeros(taps, quads, BLOCKS) if grouped else Synapses(taps[None], _by_block(quads))
     )
