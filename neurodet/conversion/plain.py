@@ -66,7 +66,7 @@ def _fit(layer: LayerModule, survey: Survey, levels: int, price: float) -> _Fit:
         return importance * (variance - explained), survey.load * counts[:typical].mean(0)
 
     def best(ceilings: Tensor, offsets: Tensor) -> Tensor:
-        trials = map(harm_and_spikes, *torch.broadcast_tensors(ceilings, offsets))
+        trials = map(harm_and_spikes, *torch.broadcast_tensors(ceilings, offsets), strict=True)
         return torch.stack([harm + price * spikes for harm, spikes in trials]).argmin(
             0, keepdim=True
         )

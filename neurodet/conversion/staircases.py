@@ -20,14 +20,15 @@ SLACK = 1.15
 """Getting closer than this to the least harm would cost many spikes, and gain nothing."""
 ENOUGH_PLACES, RARITY = 200_000, 0.12
 """Objects are the rare large values. The fewer places were seen, the further must the range reach
-beyond their extremes. With enough, a channel may clip those instead, for the sake of finer steps."""
+beyond their extremes. With enough, a channel may clip those instead, for finer steps."""
 FURTHEST = 3.0
 """A channel whose steps leave counts to spare reaches up to this many times as far."""
 HIGHEST = limits.COUNT
 TRIALS = [(1.5 * HIGHEST, 0), (1.2 * HIGHEST, 0)]
 TRIALS += [(HIGHEST, thrift) for thrift in range(len(PRICES) - 1)]
 TRIALS += [(top, len(PRICES) - 1) for top in np.geomspace(HIGHEST, 2, 19).tolist()]
-"""The count at the end of a channel's range, and its thrift. Where steps can get no finer, its thrift falls."""
+"""The count at the end of a channel's range, and its thrift.
+Where steps can get no finer, its thrift falls."""
 UNSEEN = 0.5
 """A channel may serve objects that the images lack, so it gains this share of its layer's harm."""
 GRID = 1024
