@@ -161,7 +161,7 @@ def commands(folder, data, split):
         "`eval`": ["eval", lite],
         "`energy`": ["energy", lite],
         "`report`": ["report", lite, "-o", folder / "report.html"],
-        "`convert`, 1 epoch,": [
+        "`convert --levels 8`, 1 epoch,": [
             "convert",
             small,
             "--levels=8",
