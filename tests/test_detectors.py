@@ -63,7 +63,7 @@ def test_a_converted_detector_keeps_its_score(assets, tmp_path):
 
 def test_an_anchor_free_detector_learns_new_classes_and_then_spikes(tmp_path):
     torch.manual_seed(0)
-    data, source = write_scans(tmp_path / "data", train=96, val=32), tmp_path / "a.onnx"
+    data, source = write_scans(tmp_path / "data", train=192, val=64), tmp_path / "a.onnx"
     torch.onnx.export(modules.anchor_free().eval(), (torch.zeros(1, 3, 96, 128),), source)
     source.with_suffix(".names").write_text("cat\ndog")
     best = neurodet.train(
